@@ -1,0 +1,38 @@
+"""Compile Triton kernels ahead of time, tune them once, and serve both from a cache.
+
+The Python API is `enable` and `best_config`. Every other module is internal.
+"""
+
+from __future__ import annotations
+
+# Each served process imports this file at start-up, so it does without `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from os import PathLike
+    from typing import Any
+
+__all__ = ["best_config", "enable"]
+__version__ = "0.1.0"
+
+
+def enable(cache_dir: str | PathLike[str] | None = None) -> None:
+    """Serve binaries and winners to this process and its children, as `ktool run` does.
+
+    Call it before the first kernel runs. The store is `cache_dir`, else the one the command line would use.
+    """
+    from ktool.serve.environment import enable
+
+    enable(cache_dir)
+
+
+def best_config(kernel: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
+    """Return the stored winner for these arguments on the current GPU, or None if there is none.
+
+    Pass the arguments of the launch, or just the sizes that tell its winners apart:
+
+        config = ktool.best_config(add, n=n) or {"BLOCK": 1024}
+        add[grid](x, y, out, n, **config)
+    """
+    from ktool.serve.lookup import best_config
+
+    return best_config(kernel, args, kwargs)

@@ -1,0 +1,47 @@
+"""Compiling one variant. This runs in workers, forked from a server that has imported this module."""
+
+import pickle
+from typing import Any
+
+from ktool.build.plans import Order
+from ktool.compat import binaries, diagnosis
+from ktool.compat.requests import request_made_by, triton_build
+from ktool.compat.standin import adopt_environment, gpu_target, stand_in_for
+from ktool.errors import describe
+from ktool.serve.judging import judge
+from ktool.store.records import FAILED, Binary, Verdict
+from ktool.workers import own_output
+
+# Hashing Triton's library takes half a second. Done here, it is done once for all workers.
+triton_build()
+
+
+class Compiler:
+    def compile(self, order: Order) -> tuple[Binary, dict[str, bytes], bool]:
+        """The outcome, its files, and whether it would be the same another time."""
+        stand_in_for(order.target)
+        target = gpu_target(order.target)
+        try:
+            source, options, environment = pickle.loads(order.payload)
+            adopt_environment(environment)
+            request = request_made_by(lambda: binaries.compile_source(source, target, options))
+        except Exception as error:
+            return _failure(order, f"it could not be sent to a compiler: {describe(error)}"), {}, False
+        if request.variant.identity != order.variant.identity:
+            return _failure(order, "it reads a value that differs from one process to the next"), {}, False
+        files: dict[str, bytes] = {}
+        try:
+            binaries.compile_afresh(source, target, options, files)
+        except Exception as error:
+            reason = diagnosis.explain(error, own_output(), files, request.closure.functions)
+            if binaries.is_front_end_error(error) and (
+                blame := diagnosis.blame_specialisation(source, target, options)
+            ):
+                reason = f"{reason.rstrip('.')}. {blame}"
+            return _failure(order, reason, error), {}, binaries.will_repeat(error)
+        return *judge(request, order.config, files, order.target), True
+
+
+def _failure(order: Order, reason: str, error: Any = None) -> Binary:
+    name, message = (type(error).__name__, binaries.error_text(error)) if error else ("", "")
+    return Binary(order.variant, order.config, Verdict(FAILED, reason, name, message))

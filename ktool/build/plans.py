@@ -1,0 +1,50 @@
+"""What a planner reports: plain data that the coordinating process can hold without importing Triton."""
+
+from dataclasses import dataclass, replace
+
+from ktool.store.records import Problem
+from ktool.targets import Target
+from ktool.variants import Config, Variant, format_values
+
+
+@dataclass(frozen=True)
+class Order:
+    """A variant, with all that a compiler in another process needs to build it."""
+
+    variant: Variant
+    config: Config
+    target: Target
+    place: str  # `file.py:12`
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class Candidate:
+    config: Config
+    order: Order | None = None
+    refusal: str = ""  # why there is no order: it failed before reaching the compiler
+
+    @property
+    def name(self) -> str:
+        return format_values(self.config) or "default"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The candidates of one launch, for one target and consumer."""
+
+    problem: Problem
+    label: str
+    target: Target
+    consumer: str
+    candidates: list[Candidate]
+    setup: str = ""  # digest of the arguments' descriptions, the grids and the checks
+    declares_configs: bool = False
+    note: str = ""
+
+    def only(self, config: Config | None) -> "Plan":
+        return replace(self, candidates=[candidate for candidate in self.candidates if candidate.config == config])
+
+    @property
+    def title(self) -> str:
+        return f"{self.problem.kernel} ({self.label})" if self.label else self.problem.kernel

@@ -1,0 +1,95 @@
+"""A launch's configs, and the call that each one leads to. This runs in a worker."""
+
+import copy
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from ktool.compat import kernels
+from ktool.compat.closure import Closure
+from ktool.compat.values import is_descriptor, plain_values, tensor_of
+from ktool.errors import InputError, KtoolError, failure_in_user_code
+from ktool.launches import Launch
+from ktool.serve.problems import problem_of
+from ktool.store.records import Problem
+from ktool.variants import Config
+
+# So that `grid` and `where` can use these when a config leaves them out. num_stages has no one default.
+_DEFAULT_OPTIONS = {"num_warps": 4, "num_ctas": 1}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A launch with one config, after the decorators have had their say."""
+
+    arguments: dict[str, Any]  # as the jit function gets them
+    hook_arguments: dict[str, Any]  # as the autotuner's hooks get them
+    pre_hook: Any
+    grid: tuple[int, ...] | None
+
+
+class Space:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.function = kernels.jit_function(launch.kernel)
+        self.autotuner = next(iter(kernels.autotuners(launch.kernel)), None)
+        self.inner = self.autotuner.fn if self.autotuner else launch.kernel  # what a config's values are passed to
+        self.arguments = launch.arguments
+        try:
+            if self.autotuner:
+                self.arguments = kernels.apply_heuristics(launch.kernel, launch.arguments)
+            self.live_configs = self._choose_configs()
+        except KtoolError:
+            raise
+        except Exception as error:
+            name = kernels.kernel_name(launch.kernel)
+            raise KtoolError(f"{name}: its heuristics or pruning raised {failure_in_user_code(error)}.") from None
+
+    @functools.cached_property
+    def configs(self) -> list[Config]:
+        return [plain_values(self._values(config)) for config in self.live_configs]
+
+    @property
+    def problem(self) -> Problem:
+        key = kernels.tuning_key(self.autotuner, self.arguments) if self.autotuner else self.launch.key
+        return problem_of(self.launch.kernel, key)
+
+    def description(self) -> Any:
+        """What a trial depends on, apart from the config and the tensors' contents."""
+        checks = self.launch.checks
+        tensors = ((name, tensor_of(value)) for name, value in self.arguments.items())
+        layouts = {name: [[*t.shape], t.stride(), t.storage_offset()] for name, t in tensors if t is not None}
+        reference = checks.reference and Closure(checks.reference).source
+        return [plain_values(self.arguments), layouts, reference, checks.rtol, checks.atol, checks.ignore]
+
+    def call(self, index: int) -> Call:
+        """Run the config's pre_hook, the inner heuristics and the grid. The first may write to the tensors."""
+        config = self.live_configs[index]
+        # A hook may set a descriptor's block shape, which is part of the signature.
+        own = {name: copy.copy(value) if is_descriptor(value) else value for name, value in self.arguments.items()}
+        hook_arguments = own | self._values(config)
+        pre_hook = config.pre_hook if self.autotuner else None
+        if pre_hook:
+            pre_hook(hook_arguments)
+        arguments = kernels.apply_heuristics(self.inner, hook_arguments)
+        grid = self.launch.grid
+        if callable(grid):
+            grid = grid(_DEFAULT_OPTIONS | kernels.with_defaults(self.function, arguments))
+        return Call(arguments, hook_arguments, pre_hook, None if grid is None else tuple(map(int, grid)))
+
+    def _values(self, config: Any) -> dict[str, Any]:
+        return dict(config.all_kwargs() if self.autotuner else config)
+
+    def _choose_configs(self) -> list[Any]:
+        launch, configs = self.launch, self.launch.configs or [{}]
+        if self.autotuner:
+            declared = [kernels.config_for(self.autotuner, values) for values in launch.configs or ()]
+            configs = declared or self.autotuner.configs
+        if launch.where:
+            configs = [c for c in configs if launch.where(_DEFAULT_OPTIONS | self.arguments | self._values(c))]
+            if not configs:
+                raise InputError(f"{launch.place}: where: no config passes it at {launch.label}. Loosen it.")
+        # Triton does not prune a list of one.
+        if self.autotuner and (launch.configs or len(self.autotuner.configs) > 1):
+            configs = kernels.prune(self.autotuner, configs, self.arguments)
+        return list({repr(sorted(plain_values(self._values(c)).items())): c for c in configs}.values())

@@ -1,0 +1,52 @@
+"""The commands put together, and the one place where errors become exit codes."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ktool import __version__
+from ktool.cli import autotune, cache, compile, output, serve, targets
+from ktool.errors import EXIT_FAILED, KtoolError
+
+app = typer.Typer(
+    name="ktool",
+    help="Compile Triton kernels ahead of time, tune them once, and serve both from a cache.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("compile")(compile.compile_kernels)
+app.command("autotune")(autotune.autotune)
+app.command("run", context_settings={"allow_interspersed_args": False})(serve.run)
+app.command("env")(serve.env)
+app.command("targets")(targets.targets)
+app.add_typer(cache.app, name="cache")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ktool {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def run() -> None:
+    # As an exception, so that workers and scratch files go on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app(prog_name="ktool")
+    except KtoolError as error:
+        output.error(str(error))
+        sys.exit(error.exit_code)
+    except OSError as error:
+        output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        sys.exit(EXIT_FAILED)

@@ -1,0 +1,173 @@
+"""`ktool autotune`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ktool.cli import options, output
+from ktool.errors import EXIT_FAILED
+from ktool.settings import store_folder
+from ktool.store.store import Store
+from ktool.units import count, format_duration
+from ktool.variants import format_key, format_values
+
+if TYPE_CHECKING:
+    from ktool.inputs.gather import Work
+    from ktool.tune.job import TuneReport
+    from ktool.tune.search import Finding
+
+_ADVICE = "Give a `reference`, set `rtol` or `atol`, or list scratch outputs under `ignore`."
+
+
+def autotune(
+    inputs: options.Inputs = None,
+    size: options.Sizes = None,
+    arg: options.Arguments = None,
+    config: options.Configs = None,
+    where: options.Where = None,
+    grid: options.Grid = None,
+    inputs_function: options.InputsFunction = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="FILE:NAME", help="A function that returns the right outputs.")
+    ] = None,
+    rtol: Annotated[float | None, typer.Option(help="Relative tolerance. Default: by dtype.")] = None,
+    atol: Annotated[float | None, typer.Option(help="Absolute tolerance. Default: rtol of a typical output.")] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An output to leave unchecked.")] = None,
+    budget: Annotated[str | None, typer.Option(metavar="TIME", help="Try no new config after this, like 60s.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Search again where the store has a winner.")] = False,
+    interpret: Annotated[
+        bool, typer.Option("--interpret", help="Check the outputs in Triton's interpreter; store nothing.")
+    ] = False,
+    jobs: options.Jobs = None,
+    trial_timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When a launch counts as hung. Default: 20s; interpreted, 5m.")
+    ] = None,
+    compile_timeout: options.CompileTimeout = "10m",
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find and store the fastest right config of each kernel, on this machine's GPU.
+
+    \b
+    ktool autotune ktool.toml --budget 5m
+    ktool autotune kernels.py:add --size n=4096 --arg 'x=fp32[n]' --config BLOCK=256,1024 --grid 'cdiv(n, BLOCK)'
+    """
+    from ktool.build.pool import BuildOptions
+    from ktool.inputs.gather import gather
+    from ktool.tune.job import TuneOptions, tune
+    from ktool.workers import usable_cores
+
+    started = time.monotonic()
+    flags = {"sizes": size, "args": arg, "configs": config, "where": where, "grid": grid, "inputs": inputs_function}
+    work = gather(inputs or [], flags | {"reference": reference, "rtol": rtol, "atol": atol, "ignore": ignore})
+    settings = TuneOptions(
+        BuildOptions(jobs or usable_cores(), options.duration("--compile-timeout", compile_timeout)),
+        options.duration("--trial-timeout", trial_timeout or ("5m" if interpret else "20s")),
+        options.duration("--budget", budget) if budget else None,
+        force,
+    )
+    if interpret:
+        _interpret(work, settings.trial_timeout, as_json)
+        return
+    store = Store(store_folder(cache_dir, [manifest.path for manifest in work.manifests]))
+    with output.progress() as progress:
+        report = tune(work.kernels, store, settings, progress)
+    _show(report, as_json, time.monotonic() - started)
+    if any(finding.error for finding in report.findings):
+        raise typer.Exit(EXIT_FAILED)
+
+
+def _show(report: "TuneReport", as_json: bool, seconds: float) -> None:
+    winners = [_winner_json(finding) for finding in report.findings if finding.winner]
+    failures = [_failure_json(finding) for finding in report.findings if finding.error]
+    trials = sum(finding.trials for finding in report.findings)
+    if as_json:
+        counts = {"compiled": report.compiled, "trials": trials}
+        output.document({"winners": winners, "failures": failures, **counts, "notes": report.notes})
+    else:
+        headings = ("kernel", "tuning key", "winner", "time", "spread", "checked", "rejected", "status")
+        output.table(headings, map(_winner_row, winners), numeric=("time", "spread", "rejected"))
+    for finding in report.findings:
+        for rejection in () if finding.reused else finding.rejected:
+            if rejection["stage"] == "trial":
+                output.warning(f"{finding.plan.title} [{format_values(rejection['config'])}]: {rejection['reason']}")
+    for message in report.notes:
+        output.note(message)
+    for finding in report.findings:
+        if finding.error:
+            output.error(f"{finding.plan.title} has no winner: {finding.error}. {_ADVICE * finding.disputed}".strip())
+    reused = sum(finding.reused for finding in report.findings)
+    output.say(
+        f"{count(len(winners), 'winner')} in {format_duration(seconds)}: {len(winners) - reused} tuned, "
+        f"{reused} cached, {report.compiled} compiled, {count(trials, 'trial')}"
+    )
+
+
+def _winner_json(finding: "Finding") -> dict[str, Any]:
+    winner = finding.winner
+    assert winner is not None
+    return {
+        "kernel": winner.kernel,
+        "device": winner.device,
+        "target": winner.target,
+        "key": winner.key,
+        "tuning_key": winner.problem.tuning_key,
+        "config": winner.config,
+        "checked": winner.checked,
+        "time_us": winner.time_us,
+        "spread_us": winner.spread_us,
+        "rejected": winner.rejected,
+        "status": "cached" if finding.reused else "tuned" if winner.search else "partial",
+    }
+
+
+def _failure_json(finding: "Finding") -> dict[str, Any]:
+    problem = finding.plan.problem
+    return {
+        "kernel": problem.kernel,
+        "tuning_key": problem.tuning_key,
+        "reason": finding.error,
+        "rejected": finding.rejected,
+    }
+
+
+def _winner_row(winner: dict[str, Any]) -> tuple[object, ...]:
+    times = (format_duration(winner[name] / 1e6) for name in ("time_us", "spread_us"))
+    described = format_key(winner["tuning_key"]), format_values(winner["config"])
+    return winner["kernel"], *described, *times, winner["checked"], len(winner["rejected"]), winner["status"]
+
+
+def _interpret(work: "Work", timeout: float, as_json: bool) -> None:
+    from ktool.inputs.targets import resolve_targets
+    from ktool.tune.interpret import interpret
+
+    named = [target for manifest in work.manifests for target in manifest.targets if target.lower() != "native"]
+    with output.progress() as progress:
+        results = interpret(work.kernels, resolve_targets(named or ["sm_90"])[0], timeout, progress)
+    checks = []
+    for plan, tally in results:
+        configs = {candidate.name: candidate.config for candidate in plan.candidates}
+        checks.append(
+            {
+                "kernel": plan.problem.kernel,
+                "tuning_key": plan.problem.tuning_key,
+                "checked": tally.checked,
+                "right": [configs[name] for name in tally.right],
+                "rejected": [{"config": configs[name], "reason": reason} for name, reason in tally.wrong.items()],
+                "reason": None if tally.right else tally.dispute or "every config was rejected",
+            }
+        )
+    if as_json:
+        output.document({"winners": [], "checks": checks})
+    else:
+        rows = ((plan.problem.kernel, plan.label, len(t.right), len(t.wrong), t.checked) for plan, t in results)
+        output.table(("kernel", "sizes", "right", "rejected", "checked"), rows, numeric=("right", "rejected"))
+    for (plan, tally), check in zip(results, checks, strict=True):
+        for name, reason in tally.wrong.items():
+            output.warning(f"{plan.title} [{name}]: {reason}")
+        if not tally.right:
+            output.error(f"{plan.title}: {check['reason']}. {_ADVICE * bool(tally.dispute)}".strip())
+    output.say(f"{count(len(results), 'launch', 'launches')} interpreted; nothing was timed or stored")
+    if not all(tally.right for _, tally in results):
+        raise typer.Exit(EXIT_FAILED)

@@ -1,0 +1,224 @@
+"""`ktool cache`."""
+
+import enum
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from ktool.cli import options, output
+from ktool.errors import EXIT_FAILED, reading
+from ktool.settings import store_folder
+from ktool.store.entries import Entry, Selection, find_entries, list_entries
+from ktool.store.prune import Policy, prune
+from ktool.store.records import Binary, Winner
+from ktool.store.store import Store
+from ktool.store.verify import verify
+from ktool.targets import parse_target
+from ktool.units import count, format_duration, format_size, parse_size
+from ktool.variants import format_key, format_values
+
+app = typer.Typer(help="Look into the store, check it and make it smaller.", no_args_is_help=True)
+
+
+class Kind(enum.StrEnum):
+    binary = "binary"
+    verdict = "verdict"
+    winner = "winner"
+
+
+class Order(enum.StrEnum):
+    kernel = "kernel"
+    target = "target"
+    kind = "kind"
+    size = "size"
+    last_used = "last-used"
+
+
+_SORT_KEYS: dict[Order, Callable[[Entry], Any]] = {
+    Order.kernel: lambda entry: (entry.record.kernel, entry.record.target, entry.record.kind),
+    Order.target: lambda entry: (entry.record.target, entry.record.kernel),
+    Order.kind: lambda entry: (entry.record.kind, entry.record.kernel),
+    Order.size: lambda entry: -entry.size,
+    Order.last_used: lambda entry: -entry.last_used,
+}
+
+Kernels = Annotated[list[str] | None, typer.Option("--kernel", "-k", metavar="NAME", help="Only this; * matches any.")]
+Targets = Annotated[list[str] | None, typer.Option("--target", "-t", metavar="TARGET", help="Only for this target.")]
+Kinds = Annotated[list[Kind] | None, typer.Option("--kind", help="Only entries of this kind.")]
+
+
+@app.command("ls")
+def list_command(
+    kernel: Kernels = None,
+    target: Targets = None,
+    kind: Kinds = None,
+    sort: Annotated[Order, typer.Option(help="The largest and the latest come first.")] = Order.kernel,
+    reverse: Annotated[bool, typer.Option("--reverse", "-r", help="Turn the order round.")] = False,
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the entries.
+
+    \b
+    ktool cache ls --kernel 'matmul*' -t sm_90 --sort size
+    """
+    store, selection = Store(store_folder(cache_dir)), _selection(kernel, target, kind)
+    entries = sorted(
+        (e for e in list_entries(store) if selection.matches(e.record)), key=_SORT_KEYS[sort], reverse=reverse
+    )
+    if as_json:
+        output.document({"entries": list(map(_as_json, entries))})
+    else:
+        _show_table(entries)
+        output.say(f"{_entries(len(entries))}, {format_size(sum(entry.size for entry in entries))}, in {store.root}")
+
+
+@app.command()
+def show(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="A key, or enough of its start to be unique.")],
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show all that is known about an entry.
+
+    \b
+    ktool cache show 35ccd6c1
+    """
+    details = [asdict(e.record) | _as_json(e) for e in find_entries(Store(store_folder(cache_dir)), key)]
+    if as_json:
+        output.document({"entries": details})
+        return
+    for entry in details:
+        entry = (
+            {"kind": None, "kernel": None, "key": None} | entry.pop("variant", {}) | entry.pop("problem", {}) | entry
+        )
+        entry |= {"size": format_size(entry["size"]), "verdict": None}
+        output.table(("field", "value"), ((name, _spelled(value)) for name, value in entry.items() if value))
+
+
+@app.command("dir")
+def dir_command(cache_dir: options.CacheDir = None) -> None:
+    """Print where the store is.
+
+    \b
+    du -sh "$(ktool cache dir)"
+    """
+    print(store_folder(cache_dir))
+
+
+@app.command("verify")
+def verify_command(
+    repair: Annotated[bool, typer.Option("--repair", help="Remove what is damaged, to be built again.")] = False,
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check every entry against its digests. Exit 1 if damage remains.
+
+    \b
+    ktool cache verify --repair
+    """
+    result = verify(Store(store_folder(cache_dir)), repair=repair)
+    if as_json:
+        output.document({"checked": result.checked, "damage": result.damage, "repaired": repair})
+    elif result.damage:
+        print("\n".join(result.damage))
+    found = f"{count(len(result.damage), 'damaged file')} " + ("removed" if repair else "found; --repair removes them")
+    output.say(f"{_entries(result.checked)} checked: {found if result.damage else 'no damage'}")
+    if result.damage and not repair:
+        raise typer.Exit(EXIT_FAILED)
+
+
+@app.command("prune")
+def prune_command(
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Remove the least recently used until it fits, like 2GB.")
+    ] = None,
+    older_than: Annotated[str | None, typer.Option(metavar="TIME", help="Remove what is unused for, say, 30d.")] = None,
+    losers: Annotated[bool, typer.Option("--losers", help="Remove a tuned kernel's configs that won nothing.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Remove winners and their binaries too.")] = False,
+    kernel: Kernels = None,
+    target: Targets = None,
+    kind: Kinds = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go.")] = False,
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Remove entries. Winners and their binaries stay, unless --all or --kind winner asks for them.
+
+    \b
+    ktool cache prune --max-size 2GB --older-than 30d
+    """
+    with reading("--max-size"):
+        size = None if max_size is None else parse_size(max_size)
+    age = None if older_than is None else options.duration("--older-than", older_than)
+    policy = Policy(_selection(kernel, target, kind), size, age, losers, everything)
+    result = prune(Store(store_folder(cache_dir)), policy, dry_run=dry_run)
+    if as_json:
+        removed = list(map(_as_json, result.removed))
+        output.document({"removed": removed, "freed": result.freed, "size": result.size, "dry_run": dry_run})
+    elif dry_run:
+        _show_table(result.removed)
+    if size is not None and result.size > size:
+        output.warning(f"what is left is over {max_size}: it is winners and their binaries, or outside the filters.")
+    elif result.protected and not policy.has_rule and policy.selection:
+        output.note(f"{_entries(result.protected)} stayed, as winners or their binaries. --all removes those too.")
+    if not (policy.has_rule or policy.selection or everything):
+        output.note(
+            "only leftovers of interrupted writes go, unless you give --max-size, --older-than, --losers or --all."
+        )
+    verb = "Would remove" if dry_run else "Removed"
+    output.say(f"{verb} {_entries(len(result.removed))}, {format_size(result.freed)}; {format_size(result.size)} left")
+
+
+def _selection(kernels: list[str] | None, targets: list[str] | None, kinds: list[Kind] | None) -> Selection:
+    names = [parse_target(word).name for spelling in targets or () for word in spelling.split(",")]
+    return Selection(kernels or (), names, [kind.value for kind in kinds or ()])
+
+
+def _entries(number: int) -> str:
+    return count(number, "entry", "entries")
+
+
+def _as_json(entry: Entry) -> dict[str, Any]:
+    record = entry.record
+    common = {
+        "kind": record.kind,
+        "kernel": record.kernel,
+        "target": record.target,
+        "key": record.key,
+        "size": entry.size,
+        "last_used": datetime.fromtimestamp(entry.last_used, UTC).isoformat(timespec="milliseconds"),
+        "config": record.config,
+    }
+    if isinstance(record, Binary):
+        verdict = {"status": record.verdict.status, "reason": record.verdict.reason} if record.verdict else {}
+        return common | {"consumer": record.variant.consumer, "digest": record.digest} | verdict
+    timing = {"checked": record.checked, "time_us": record.time_us}
+    return common | {"device": record.device, "tuning_key": record.problem.tuning_key} | timing
+
+
+def _show_table(entries: list[Entry]) -> None:
+    def row(entry: Entry) -> tuple[str, ...]:
+        record = entry.record
+        if isinstance(record, Winner):
+            kind, purpose = record.kind, f"{format_key(record.problem.tuning_key)} on {record.device}"
+        else:
+            kind, purpose = record.verdict.status if record.verdict else record.kind, record.variant.consumer
+        age = time.time() - entry.last_used
+        used = f"{format_duration(age)} ago" if age >= 120 else "just now"
+        config, size = format_values(record.config), format_size(entry.size)
+        return record.key[:12], kind, record.kernel, record.target, purpose, config, size, used
+
+    output.table(("key", "kind", "kernel", "target", "for", "config", "size", "used"), map(row, entries), ("size",))
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(map(_spelled, value))
+    if isinstance(value, dict):
+        return format_values({name: f"[{_spelled(v)}]" if isinstance(v, dict) else v for name, v in value.items()})
+    return str(value)

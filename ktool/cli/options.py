@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ktool.errors import reading
+from ktool.units import parse_duration
+
+CacheDir = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="The store. Default: $KTOOL_CACHE_DIR, the manifest's cache_dir, or ~/.cache/ktool."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Inputs = Annotated[
+    list[str] | None,
+    Argument(metavar="[INPUT]...", help="A manifest, or one kernel as file.py:name. Default: ktool.toml."),
+]
+Jobs = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="Compilers to run. Default: one a core.")]
+CompileTimeout = Annotated[str, Option(metavar="TIME", help="How long one variant may take to compile.")]
+
+Sizes = Annotated[list[str] | None, Option("--size", metavar="NAME=V,...", help="A size, like n=1024,4096.")]
+Arguments = Annotated[list[str] | None, Option("--arg", metavar="NAME=EXPR", help="An argument, like 'x=fp32[n]'.")]
+Configs = Annotated[
+    list[str] | None, Option("--config", metavar="NAME=V,...", help="A config value, like BLOCK=256,1024.")
+]
+Where = Annotated[str | None, Option(metavar="EXPR", help="Keep the configs for which this is true.")]
+Grid = Annotated[str | None, Option(metavar="EXPR", help="The grid, like 128 or 'cdiv(n, BLOCK)'.")]
+InputsFunction = Annotated[
+    str | None, Option("--inputs", metavar="FILE:NAME", help="A function that returns arguments, given the sizes.")
+]
+
+
+def duration(flag: str, text: str) -> float:
+    with reading(flag):
+        return parse_duration(text)

@@ -1,0 +1,109 @@
+"""`ktool run` and `ktool env`."""
+
+import enum
+import json
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ktool.cli import options, output
+from ktool.errors import EXIT_OUT_OF_DATE, InputError
+from ktool.serve.environment import serving_variables
+from ktool.serve.report import EVENTS_VARIABLE, Report, read_report
+from ktool.settings import store_folder
+from ktool.store.store import Store
+from ktool.units import count
+
+_MISSES_SHOWN = 10
+_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Shell(enum.StrEnum):
+    sh = "sh"
+    fish = "fish"
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 3 if a kernel had to be compiled or timed.")] = False,
+    report_file: Annotated[
+        Path | None, typer.Option("--report", metavar="FILE", help="Write the counts and the misses as JSON.")
+    ] = None,
+    cache_dir: options.CacheDir = None,
+) -> None:
+    """Run a program with binaries and winners from the store, and keep what it still compiles.
+
+    \b
+    ktool run --strict -- python train.py
+    """
+    store = store_folder(cache_dir)
+    if report_file:
+        _check_writable("--report", report_file)
+    with tempfile.NamedTemporaryFile(prefix="ktool-", suffix=".events") as events:
+        code = _execute(command, {**os.environ, **serving_variables(store, os.environ), EVENTS_VARIABLE: events.name})
+        report = read_report(Path(events.name))
+    if report_file:
+        report_file.write_text(json.dumps(asdict(report) | {"exit_code": code}, indent=2) + "\n")
+    _show(report)
+    if strict and report.out_of_date:
+        output.error(
+            f"--strict: {store} is out of date. Run `ktool compile` or `ktool autotune` for the kernels above."
+        )
+        raise typer.Exit(EXIT_OUT_OF_DATE)
+    raise typer.Exit(code)
+
+
+def env(
+    shell: Annotated[Shell, typer.Option(help="Whose syntax to use; sh suits bash and zsh too.")] = Shell.sh,
+    cache_dir: options.CacheDir = None,
+) -> None:
+    """Print shell exports that have the effect of `ktool run`.
+
+    \b
+    eval "$(ktool env)"
+    """
+    for name, value in serving_variables(Store(store_folder(cache_dir)).root, os.environ).items():
+        if shell is Shell.fish:
+            escaped = value.replace("\\", "\\\\").replace("'", "\\'")
+            print(f"set -gx {name} '{escaped}';")
+        else:
+            print(f"export {name}={shlex.quote(value)}")
+
+
+def _check_writable(flag: str, path: Path) -> None:
+    """Before the program runs, not after."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"{flag} {path}: this cannot be written. Name a file in a folder that exists.")
+
+
+def _execute(command: list[str], environment: dict[str, str]) -> int:
+    """The command's exit status, as a shell would give it."""
+    try:
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        output.error(f"cannot run '{command[0]}': {error.strerror}.")
+        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+    for number in _FORWARDED:
+        signal.signal(number, lambda number, frame: child.send_signal(number))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the child too
+    code = child.wait()
+    return 128 - code if code < 0 else code
+
+
+def _show(report: Report) -> None:
+    for message in report.warnings:
+        output.warning(message)
+    reasons = list(dict.fromkeys(f"miss: {miss['kernel']}: {miss['reason']}" for miss in report.misses))
+    for line in reasons[:_MISSES_SHOWN]:
+        output.say(line)
+    if len(reasons) > _MISSES_SHOWN:
+        output.say(f"miss: {len(reasons) - _MISSES_SHOWN} more, which --report lists")
+    served = f"{count(report.served, 'binary', 'binaries')} and {count(report.winners, 'winner')} served"
+    output.say(f"ktool: {served}, {report.compiled} compiled, {count(report.trials, 'trial')}")

@@ -1,0 +1,204 @@
+"""Compiled kernels as Triton holds them: a group of files, or the exception that it raised."""
+
+import ast
+import contextlib
+import functools
+import io
+import json
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton.compiler import compiler
+from triton.compiler import errors as compiler_errors
+from triton.runtime import build as host_builds
+from triton.runtime import errors as runtime_errors
+
+from ktool.compat.patching import wrap
+from ktool.compat.requests import Request, handling_requests
+from ktool.compat.versions import triton_folder
+
+KEPT = ("cubin", "hsaco", "json", "ptx", "amdgcn")
+_INSTALL_FOLDER = b"$TRITON"
+
+
+class FolderCache:
+    """A cache manager that never hits, and keeps what Triton writes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.files: dict[str, bytes] = {}  # by extension
+
+    def get_group(self, name: str) -> None:
+        return None
+
+    def get_file(self, name: str) -> str:
+        return str(self._folder / name)
+
+    def put(self, data: Any, name: str, binary: bool = True) -> str:
+        self.files[extension_of(name)] = content = as_bytes(data)
+        (self._folder / name).write_bytes(content)
+        return self.get_file(name)
+
+    def put_group(self, name: str, group: Mapping[str, str]) -> None:
+        """`files` is the group."""
+
+
+def as_bytes(data: Any) -> bytes:
+    return data if isinstance(data, bytes) else str(data).encode()
+
+
+def extension_of(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def compile_source(source: Any, target: Any, options: Mapping[str, Any]) -> None:
+    triton.compile(source, target=target, options=dict(options))
+
+
+def compile_afresh(source: Any, target: Any, options: Mapping[str, Any], files: dict[str, bytes]) -> None:
+    """Compile past every cache. `files` gets each stage's output, also when a later stage fails."""
+    with tempfile.TemporaryDirectory(prefix="ktool-") as folder:
+        collector = FolderCache(Path(folder))
+        collector.files = files
+        with handling_requests(lambda _: collector):
+            compile_source(source, target, options)
+
+
+def portable(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The files worth storing, with no mention of where Triton is installed."""
+    kept = {extension: files[extension] for extension in KEPT if extension in files}
+    return kept | {"json": kept["json"].replace(_install_folder(), _INSTALL_FOLDER)}
+
+
+def localised(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The reverse of `portable`."""
+    return {**files, "json": files["json"].replace(_INSTALL_FOLDER, _install_folder())}
+
+
+def _install_folder() -> bytes:
+    return json.dumps(str(triton_folder()))[1:-1].encode()
+
+
+def load(source: Any, key: str, files: Mapping[str, bytes]) -> Any:
+    """A kernel that can be launched, from stored files."""
+    with tempfile.TemporaryDirectory(prefix="ktool-") as folder:
+        cache = FolderCache(Path(folder))
+        group = {f"k.{extension}": cache.put(data, f"k.{extension}") for extension, data in localised(files).items()}
+        return compiler.CompiledKernel(source, group, key)
+
+
+def undefined_symbols(files: Mapping[str, bytes]) -> list[str]:
+    """Functions that an hsaco calls and does not have. From 3.7, Triton reports such a build as a success."""
+    if "hsaco" not in files:
+        return []
+    from elftools.elf.elffile import ELFFile
+
+    table = ELFFile(io.BytesIO(files["hsaco"])).get_section_by_name(".dynsym")
+    symbols = table.iter_symbols() if table else ()
+    return [s.name for s in symbols if s.name and s["st_shndx"] == "SHN_UNDEF" and s["st_info"]["bind"] != "STB_WEAK"]
+
+
+def will_repeat(error: BaseException) -> bool:
+    """Whether `error` is the compiler's verdict on the code, and not an accident of this machine."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError | MemoryError | ImportError | RecursionError):
+            return False
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(error, runtime_errors.PTXASError):
+        return "Internal Triton PTX codegen error" in str(error) and "Memory allocation failure" not in str(error)
+    if type(error) is RuntimeError:
+        return "PassManager::run failed" in str(error)
+    return is_front_end_error(error)
+
+
+def is_front_end_error(error: BaseException) -> bool:
+    return isinstance(error, compiler_errors.CompilationError)
+
+
+def error_text(error: BaseException) -> str:
+    """The exception's text, less the temporary files that ptxas was run on."""
+    return re.sub(r"/\S*/(\S+)", r"\1", str(error)) if isinstance(error, runtime_errors.PTXASError) else str(error)
+
+
+def recreate_error(name: str, message: str) -> Exception:
+    """The exception that Triton raised, from its class name and text."""
+    if name == "PTXASError":
+        error: Exception = runtime_errors.PTXASError(message.removeprefix("PTXAS error: "))
+    elif kind := getattr(compiler_errors, name, None):
+        error = kind(message, ast.AST())
+    else:
+        error = RuntimeError(message)
+    return error
+
+
+def is_out_of_resources(error: BaseException) -> bool:
+    return isinstance(error, runtime_errors.OutOfResources)
+
+
+class ServedGroup(dict[str, str]):
+    """The paths of a served kernel's files, with the verified bytes that they should hold."""
+
+    def __init__(self, paths: Mapping[str, str], request: Request, binary: bytes, on_compile: Callable[[], None]):
+        super().__init__(paths)
+        self.request, self.binary, self.on_compile = request, binary, on_compile
+        _watch_loads()
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+class _Stages(compiler.AsmDict):  # type: ignore[misc]
+    """`kernel.asm` of a served kernel. The store has no intermediate code, so asking for some compiles it."""
+
+    group: ServedGroup
+
+    def __missing__(self, stage: str) -> Any:
+        if stage in ("source", "ttir", "glir", "ttgir", "llir", "ptx", "amdgcn") and "source" not in self:
+            request = self.group.request
+            files: dict[str, bytes] = {}
+            self.group.on_compile()
+            compile_afresh(request.source, request.backend.target, vars(request.options), files)
+            self.update({name: data.decode() for name, data in files.items() if name not in (*self, "json")})
+        return self[stage] if stage in self else super().__missing__(stage)
+
+    def __reduce__(self) -> Any:
+        return compiler.AsmDict, (dict(self),)
+
+
+@functools.cache
+def _watch_loads() -> None:
+    @wrap(compiler.CompiledKernel, "__init__")
+    def load_verified(original: Any, kernel: Any, src: Any, metadata_group: Any, *args: Any, **kwargs: Any) -> None:
+        original(kernel, src, metadata_group, *args, **kwargs)
+        if isinstance(metadata_group, ServedGroup):
+            kernel.asm = _Stages(kernel.asm)
+            kernel.asm.group = metadata_group
+            # Another process may have rewritten the copy in Triton's folder since it was checked.
+            kernel.kernel = kernel.asm[metadata_group.request.binary_extension] = metadata_group.binary
+
+
+def copy_into(cache: Any, metadata_name: str, files: Mapping[str, bytes]) -> dict[str, str]:
+    """Make sure that a stock cache manager holds `files`, and return their paths.
+
+    Inductor's static launcher and its bundler look for binaries in Triton's own folder, and nowhere else.
+    """
+    named = {f"{metadata_name.removesuffix('.json')}.{extension}": data for extension, data in files.items()}
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        present = cache.get_group(metadata_name)
+        if all(Path(present[name]).read_bytes() == data for name, data in named.items()):
+            return {name: present[name] for name in named}
+    paths = {name: cache.put(data, name, binary=True) for name, data in named.items()}
+    cache.put_group(metadata_name, paths)
+    return paths
+
+
+def watch_host_builds(on_build: Callable[[str], None]) -> None:
+    @wrap(host_builds, "_build")
+    def build(original: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        on_build(name)
+        return original(name, *args, **kwargs)

@@ -1,0 +1,88 @@
+"""Saying where a compile failed and why, from Triton's exception, its log and the stages it finished."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from triton.compiler.errors import CompilationError
+
+from ktool.compat.binaries import compile_afresh
+from ktool.errors import describe
+
+_MLIR_ERROR = re.compile(r"^(?:loc\(.*?\"|)([^\s\"][^\n\"]*?\.py)\"?:(\d+):\d+\)*: error: (.+)$", re.MULTILINE)
+_PTXAS_ERROR = re.compile(r"^ptxas .*?(?:line (\d+); )?(?:error|fatal) *: (.+)$", re.MULTILINE)
+
+
+def explain(error: BaseException, log: str, files: Mapping[str, bytes], functions: Sequence[Any]) -> str:
+    """`file.py:12: cause`. `functions` are the kernel and its callees."""
+    place = place_of(functions[0])
+    if isinstance(error, CompilationError):
+        return _explain_front_end(error, functions, place)
+    if match := _PTXAS_ERROR.search(str(error)):
+        return f"{_ptx_origin(files.get('ptx', b'').decode(), int(match[1] or 0)) or place}: ptxas: {match[2]}"
+    if match := _MLIR_ERROR.search(log):
+        # The first complaint is the specific one. The last only says that a pass failed.
+        printed = [line for line in log[: match.start()].splitlines() if line.strip()]
+        return f"{Path(match[1]).name}:{match[2]}: {'; '.join([*printed[:1], match[3]])}"
+    return f"{place}: {describe(error)}"
+
+
+def _explain_front_end(error: BaseException, functions: Sequence[Any], place: str) -> str:
+    """Triton wraps an error once for each call that led to it. The innermost in the user's code is the place."""
+    cause: BaseException | None = error
+    message = ""
+    while cause:
+        if isinstance(cause, CompilationError):
+            function = next((function for function in functions if function.src == cause.src), None)
+            if function and hasattr(cause.node, "lineno"):
+                place = place_of(function, cause.node.lineno)
+            message = cause.error_message or message or type(cause).__name__
+        else:
+            message = describe(cause)
+        cause = cause.__cause__
+    return f"{place}: {message.strip()}"
+
+
+def place_of(function: Any, line_in_function: int = 1) -> str:
+    decorators = next((n for n, line in enumerate(function.raw_src) if line.lstrip().startswith("def ")), 0)
+    line = function.starting_line_number + decorators + line_in_function - 1
+    return f"{Path(function.fn.__code__.co_filename).name}:{line}"
+
+
+def _ptx_origin(ptx: str, line: int) -> str | None:
+    marks = re.findall(r"\.loc\s+(\d+) ([1-9]\d*)", "\n".join(ptx.splitlines()[:line]))
+    files = dict(re.findall(r'\.file\s+(\d+) "(.*?)"', ptx))
+    return f"{Path(files[marks[-1][0]]).name}:{marks[-1][1]}" if marks and marks[-1][0] in files else None
+
+
+def blame_specialisation(source: Any, target: Any, options: Mapping[str, Any]) -> str | None:
+    """If the kernel compiles once an argument is typed the ordinary way, say so."""
+    for explanation, retyped in _suspects(source):
+        other = copy.copy(source)
+        other.signature = source.signature | retyped
+        paths = {(source.fn.arg_names.index(name),) for name in retyped}
+        other.constants = {path: value for path, value in source.constants.items() if path not in paths}
+        try:
+            compile_afresh(other, target, options, {})
+        except Exception:
+            continue
+        return explanation
+    return None
+
+
+def _suspects(source: Any) -> Iterator[tuple[str, dict[str, str]]]:
+    ones = [p.name for p in source.fn.params if not p.is_constexpr and source.constants.get((p.num,)) == 1]
+    doubles = [name for name, kind in source.signature.items() if kind == "fp64"]
+    for names in [[name] for name in ones] + [ones] * (len(ones) > 1):
+        yield (
+            f"The cause is that {' and '.join(names)} = 1, which Triton specialises into a constant; "
+            f"it compiles for other values. Add do_not_specialize={names} to @triton.jit.",
+            dict.fromkeys(names, "i32"),
+        )
+    if doubles:
+        yield (
+            f"The cause is that the signature has {' and '.join(doubles)} as fp64; it compiles with fp32.",
+            dict.fromkeys(doubles, "fp32"),
+        )

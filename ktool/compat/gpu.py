@@ -1,0 +1,61 @@
+"""The GPU that this process really has."""
+
+from typing import Any
+
+import triton
+
+from ktool.targets import Target, target_name
+
+
+def has_gpu() -> bool:
+    import torch
+
+    return bool(torch.cuda.is_available())
+
+
+def local_target() -> Target | None:
+    import torch
+
+    if not has_gpu():
+        return None
+    device = torch.cuda.get_device_properties(torch.cuda.current_device())
+    name, _ = current_device()
+    return Target(
+        name=name,
+        device=device.name,
+        sms=device.multi_processor_count,
+        shared_memory=getattr(device, "shared_memory_per_block_optin", 0) or device.shared_memory_per_block,
+        memory=device.total_memory,
+        l2_cache=device.L2_cache_size,
+        threads_per_sm=device.max_threads_per_multi_processor,
+        threads_per_block=getattr(device, "max_threads_per_block", 1024),
+    )
+
+
+def current_device() -> tuple[str, str]:
+    """The target and the model name of the current GPU."""
+    import torch
+
+    return target_name(triton.runtime.driver.active.get_current_target().arch), torch.cuda.get_device_name()
+
+
+def is_current(target: Any) -> bool:
+    """Whether a kernel that asks which target it is compiled for would be told `target`."""
+    try:
+        return bool(triton.runtime.driver.active.get_current_target() == target)
+    except RuntimeError:
+        return False
+
+
+def keep_busy(microseconds: float) -> None:
+    """Queue work that only passes time."""
+    import torch
+
+    torch.cuda._sleep(int(microseconds * 2000))  # cycles, at about 2 GHz
+
+
+def provide_scratch_memory(device: str) -> None:
+    """Kernels that make descriptors need an allocator, which a program sets before it launches them."""
+    import torch
+
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=device))

@@ -1,0 +1,78 @@
+"""Acting on a module when the program imports it. Every served process loads this at start-up: keep it light."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+DYNAMO_FRAMES = "torch._dynamo.eval_frame"
+KERNEL_TRACING = "torch._higher_order_ops.triton_kernel_wrap"
+INDUCTOR_TASKS = "torch._inductor.runtime.compile_tasks"
+INDUCTOR_TUNER = "torch._inductor.runtime.triton_heuristics"
+
+# These import Triton, so hooks for them may be asked for while they are only half loaded.
+_waiting: dict[str, list[Callable[[Any], None]]] = {
+    name: [] for name in ("torch", DYNAMO_FRAMES, KERNEL_TRACING, INDUCTOR_TASKS, INDUCTOR_TUNER)
+}
+_loading: set[str] = set()
+
+
+def when_imported(name: str, action: Callable[[Any], None]) -> None:
+    """Call `action` with the module: now if it is loaded, else right after its import."""
+    if name in sys.modules and name not in _loading:
+        action(sys.modules[name])
+        return
+    _waiting.setdefault(name, []).append(action)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._finding: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        # Another hook of this kind may ask every finder in its turn, this one included.
+        if name not in _waiting or name in self._finding:
+            return None
+        self._finding.add(name)
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec: Any = next(filter(None, specs), None)
+        finally:
+            self._finding.discard(name)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader)
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        name = module.__spec__.name
+        _loading.add(name)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _loading.discard(name)
+        for action in _waiting.pop(name, ()):
+            action(module)
+
+
+_finder = _Finder()
+
+
+def restart_inductor_workers() -> None:
+    """Have Inductor start its compile workers anew, in the present environment, when it next needs them."""
+    if async_compile := sys.modules.get("torch._inductor.async_compile"):
+        async_compile.shutdown_compile_workers()

@@ -1,0 +1,56 @@
+"""The installed Triton: its version and what it builds for. Found without importing it."""
+
+import functools
+import importlib.util
+import re
+from pathlib import Path
+
+from ktool.devices import ARCHITECTURES
+from ktool.errors import KtoolError
+
+OLDEST, NEWEST = (3, 6), (3, 9)
+
+# The first and last release that builds for each. Outside them the compiler may abort.
+_ONLY_IN = {
+    "sm_101": ((3, 6), (3, 6)),
+    "sm_107": ((3, 9), NEWEST),
+    "sm_110": ((3, 7), NEWEST),
+    "gfx906": ((3, 8), NEWEST),
+    "gfx1010": ((3, 6), (3, 6)),
+    "gfx1030": ((3, 6), (3, 8)),
+    "gfx1170": ((3, 9), NEWEST),
+    "gfx1251": ((3, 8), NEWEST),
+}
+
+
+@functools.cache
+def triton_folder() -> Path:
+    spec = importlib.util.find_spec("triton")
+    if spec is None or spec.origin is None:
+        raise KtoolError("Triton is not installed in this environment. Install it with `pip install triton`.")
+    return Path(spec.origin).parent
+
+
+@functools.cache
+def triton_version() -> tuple[int, int]:
+    # Read from the source, since the distribution's name varies: triton, triton-rocm, pytorch-triton.
+    match = re.search(r"__version__ = ['\"](\d+)\.(\d+)", (triton_folder() / "__init__.py").read_text())
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+def untested_version() -> str | None:
+    """A sentence about it, if the installed Triton is outside the supported releases."""
+    if OLDEST <= triton_version() <= NEWEST:
+        return None
+    found, oldest, newest = (f"{major}.{minor}" for major, minor in (triton_version(), OLDEST, NEWEST))
+    return f"this is Triton {found}, and ktool supports {oldest} to {newest}"
+
+
+def supported_architectures() -> list[str]:
+    version = min(max(triton_version(), OLDEST), NEWEST)
+    spans = {name: _ONLY_IN.get(name, (OLDEST, NEWEST)) for name in ARCHITECTURES}
+    return [name for name, (first, last) in spans.items() if first <= version <= last]
+
+
+def hip_keys_depend_on_install_path() -> bool:
+    return triton_version() < (3, 9)

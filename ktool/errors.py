@@ -1,0 +1,62 @@
+"""The errors that ktool reports, each with the exit code that scripts rely on."""
+
+import difflib
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+EXIT_FAILED = 1
+EXIT_OUT_OF_DATE = 3
+
+
+class KtoolError(Exception):
+    """The work failed. The message gives the subject, the cause and the next step."""
+
+    exit_code = EXIT_FAILED
+
+
+class InputError(KtoolError):
+    """Bad usage or input."""
+
+    exit_code = 2
+
+
+class NoGpuError(KtoolError):
+    """The job needs a GPU and there is none."""
+
+    exit_code = 4
+
+
+class DamageError(KtoolError):
+    """A file in the store is missing or is not what was written."""
+
+
+@contextmanager
+def reading(place: str) -> Iterator[None]:
+    """Put `place`, a file or a field, in front of any InputError raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: Iterable[str] | None = None) -> str:
+    """A sentence offering the nearest of `choices`. When none is near it lists `otherwise`, by default all."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean '{by_folded[near[0]]}'?"
+    listed = ", ".join(by_folded.values() if otherwise is None else otherwise)
+    return f"Choose from: {listed}." if listed else "There is none to choose from."
+
+
+def describe(error: BaseException) -> str:
+    """An exception from other people's code, as text."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def failure_in_user_code(error: BaseException) -> str:
+    """What was raised, and the last line outside installed packages that it passed."""
+    own = __file__.removesuffix("errors.py")
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((own, "<"))]
+    frames = [frame for frame in frames if "-packages/" not in frame.filename] or frames
+    return describe(error) + (f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else "")

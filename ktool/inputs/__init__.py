@@ -1,0 +1,1 @@
+"""What users write (manifests, flags, expressions), turned into launches."""

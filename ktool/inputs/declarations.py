@@ -1,0 +1,170 @@
+"""A kernel as a manifest or the flags declare it: checked for form, and not yet loaded."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ktool.errors import InputError, reading, suggest
+from ktool.inputs import expressions
+from ktool.inputs.tensors import dtype_called
+from ktool.launches import Launch
+from ktool.targets import Target
+
+MAX_COMBINATIONS = 100_000
+
+
+@dataclass(frozen=True)
+class Declaration:
+    place: str  # where it was written, for messages
+    folder: Path  # what its paths are relative to
+    source: str
+    sizes: list[dict[str, Any]] = field(default_factory=lambda: [{}])
+    args: dict[str, Any] = field(default_factory=dict)
+    inputs: str | None = None
+    signature: str | None = None
+    configs: list[dict[str, Any]] | None = None
+    where: str | None = None
+    grid: str | None = None
+    reference: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    ignore: tuple[str, ...] = ()
+
+    def launches(self, target: Target, device: str) -> Iterator[Callable[[], Launch]]:
+        from ktool.inputs.launches import make_launch
+
+        return (partial(make_launch, self, sizes, target, device) for sizes in self.sizes)
+
+    def expressions(self) -> list[str]:
+        return [*_strings_in(list(self.args.values())), *filter(None, (self.where, self.grid))]
+
+
+def declare(table: Mapping[str, Any], place: str, folder: Path) -> Declaration:
+    """A Declaration from the fields of a `[[kernel]]`."""
+    with reading(place):
+        require_known(table, [known.name for known in fields(Declaration)][2:])
+        if "source" not in table:
+            raise InputError('source is missing. Add one, like source = "kernels.py:add".')
+        values = {}
+        for name, value in table.items():
+            with reading(name):
+                values[name] = _READERS[name](value)
+        if "signature" in values and (clash := next((n for n in ("sizes", "args", "inputs") if n in values), None)):
+            raise InputError(f"signature describes all the arguments, so it cannot go with {clash}. Drop one.")
+    return Declaration(place, folder, **values)
+
+
+def require_known(table: Mapping[str, Any], known: list[str]) -> None:
+    for name in table:
+        if name not in known:
+            raise InputError(f"there is no field '{name}'. {suggest(name, known)}")
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"this must be a string with something in it, not {value!r}.")
+    return value.strip()
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    return tuple(map(text, value if isinstance(value, list) else [value]))
+
+
+def combinations(value: Any) -> list[dict[str, Any]]:
+    """A list of tables as it stands, or the product of a table of lists."""
+    if isinstance(value, dict):
+        columns = {name: items if isinstance(items, list) else [items] for name, items in value.items()}
+        total = math.prod(map(len, columns.values()))
+        if total > MAX_COMBINATIONS:
+            raise InputError(f"this makes {total:,} combinations, and the limit is {MAX_COMBINATIONS:,}. List fewer.")
+        value = [dict(zip(columns, row, strict=True)) for row in itertools.product(*columns.values())]
+    if not isinstance(value, list) or not all(isinstance(row, dict) for row in value):
+        raise InputError("this must be a table of lists, like { n = [1024, 4096] }, or a list of tables.")
+    if not value:
+        raise InputError("an empty list leaves nothing to build. Give at least one value.")
+    return value
+
+
+def _values(value: Any) -> list[dict[str, Any]]:
+    return [{name: _constant(item) for name, item in row.items()} for row in combinations(value)]
+
+
+def _constant(value: Any) -> Any:
+    """In sizes and configs, a string is a dtype, a constant expression or, failing both, just text."""
+    if isinstance(value, list):
+        return tuple(map(_constant, value))
+    if not isinstance(_scalar(value), str):
+        return value
+    try:
+        return dtype_called(value) or expressions.evaluate(value, {})
+    except InputError:
+        if value[:1].isdigit():
+            raise
+        return value
+
+
+def _scalar(value: Any) -> Any:
+    if not isinstance(value, bool | int | float | str):
+        raise InputError(f"{value!r} is not a number, a boolean, a string or a list of those.")
+    return value
+
+
+def _arguments(table: Any) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise InputError('this must be a table, like { x = "fp32[n]" }.')
+    for name, value in table.items():
+        with reading(name):
+            for expression in _strings_in(value):
+                expressions.parse(expression)
+    return table
+
+
+def _strings_in(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [string for item in value for string in _strings_in(item)]
+    return [value] if isinstance(_scalar(value), str) else []
+
+
+def _expression(value: Any) -> str:
+    expressions.parse(text(value))
+    return text(value)
+
+
+def _grid(value: Any) -> str:
+    parts = value if isinstance(value, list) else [value]
+    if not 1 <= len(parts) <= 3 or not all(type(part) in (int, str) for part in parts):
+        raise InputError(f'a grid is like 128, [64, 4] or "cdiv(n, BLOCK)", and {value!r} is not.')
+    return _expression(", ".join(map(str, parts)))
+
+
+def _function(value: Any) -> str:
+    module, _, name = text(value).rpartition(":")
+    if not module or not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"'{value}' does not name a function. Write file.py:name or package.module:name.")
+    return text(value)
+
+
+def _tolerance(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise InputError(f"this must be a number, zero or more, not {value!r}.")
+    return float(value)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "source": _function,
+    "sizes": _values,
+    "args": _arguments,
+    "inputs": _function,
+    "signature": text,
+    "configs": _values,
+    "where": _expression,
+    "grid": _grid,
+    "reference": _function,
+    "rtol": _tolerance,
+    "atol": _tolerance,
+    "ignore": texts,
+}

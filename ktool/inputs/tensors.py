@@ -1,0 +1,130 @@
+"""Tensors as a manifest describes them."""
+
+import math
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any
+
+from ktool.errors import InputError
+
+
+@dataclass(frozen=True)
+class DType:
+    short: str
+    torch: str
+    triton: str
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.torch
+
+
+_DTYPES = [
+    *(DType(f"fp{bits}", f"float{bits}", f"float{bits}") for bits in (16, 32, 64)),
+    DType("bf16", "bfloat16", "bfloat16"),
+    DType("fp8e4nv", "float8_e4m3fn", "float8e4nv"),
+    DType("fp8e5", "float8_e5m2", "float8e5"),
+    DType("fp8e4b8", "float8_e4m3fnuz", "float8e4b8"),
+    DType("fp8e5b16", "float8_e5m2fnuz", "float8e5b16"),
+    *(DType(f"i{bits}", f"int{bits}", f"int{bits}") for bits in (8, 16, 32, 64)),
+    *(DType(f"u{bits}", f"uint{bits}", f"uint{bits}") for bits in (8, 16, 32, 64)),
+    DType("i1", "bool", "int1"),
+]
+DTYPES = {name: dtype for dtype in _DTYPES for name in astuple(dtype)}
+_ALIASES = {"half": "fp16", "float": "fp32", "double": "fp64", "int": "i32", "long": "i64", "u1": "i1"}
+DTYPES |= {alias: DTYPES[name] for alias, name in _ALIASES.items()}
+
+
+def dtype_called(name: str) -> DType | None:
+    return DTYPES.get(name.removeprefix("tl.").removeprefix("torch."))
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory, which several tensors may share, and how to fill it."""
+
+    fill: str = "random"
+    bounds: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Its public names are those that an expression can use."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    start: int = 0
+    buffer: Buffer = field(default_factory=Buffer)
+
+    @classmethod
+    def contiguous(cls, dtype: DType, shape: tuple[Any, ...]) -> "Tensor":
+        _require_counts("a tensor's sizes", shape)
+        return cls(dtype, shape, tuple(math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape))))
+
+    @property
+    def extent(self) -> int:
+        """How many elements its buffer needs."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return self.start + (reach + 1 if self.numel() else 0)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> "Tensor":
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def stride(self, dim: int | None = None) -> Any:
+        return self.strides if dim is None else self.strides[dim]
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def strided(self, *strides: int) -> "Tensor":
+        _require_counts("strides", strides)
+        if len(strides) != self.ndim:
+            raise InputError(f"a tensor of shape {list(self.shape)} takes {self.ndim} strides, not {len(strides)}.")
+        return replace(self, strides=strides)
+
+    def offset(self, elements: int) -> "Tensor":
+        _require_counts("an offset", (elements,))
+        return replace(self, start=self.start + elements)
+
+    def zeros(self) -> "Tensor":
+        return self.full(0)
+
+    def full(self, value: float) -> "Tensor":
+        return self._filled("full", value)
+
+    def arange(self, start: int = 0, step: int = 1) -> "Tensor":
+        return self._filled("arange", start, step)
+
+    def randint(self, low: int, high: int) -> "Tensor":
+        if not (isinstance(low, int) and isinstance(high, int) and low < high):
+            raise InputError(f"randint takes two integers, the lower first, not {low!r} and {high!r}.")
+        return self._filled("randint", low, high)
+
+    def uniform(self, low: float, high: float) -> "Tensor":
+        return self._filled("uniform", low, high)
+
+    def _filled(self, fill: str, *bounds: float) -> "Tensor":
+        if not all(isinstance(bound, int | float) for bound in bounds):
+            raise InputError(f"{fill} takes numbers.")
+        return replace(self, buffer=Buffer(fill, bounds))
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    tensor: Any
+    block_shape: tuple[int, ...]
+
+
+def _require_counts(what: str, values: tuple[Any, ...]) -> None:
+    for value in values:
+        if type(value) is not int or value < 0:
+            hint = " Use // or cdiv to divide." if isinstance(value, float) else ""
+            raise InputError(f"{what} must be whole and not negative, and {value!r} is not.{hint}")

@@ -1,0 +1,106 @@
+"""Answering Triton's requests from the store, and keeping what it still had to compile."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ktool.compat import binaries
+from ktool.compat.gpu import is_current
+from ktool.compat.requests import Request, has_custom_cache, stock_cache
+from ktool.digests import digest
+from ktool.errors import DamageError
+from ktool.serve import report
+from ktool.serve.judging import judge
+from ktool.serve.reasons import why_no_binary
+from ktool.settings import store_folder
+from ktool.store.records import Binary
+from ktool.store.store import Store
+from ktool.targets import parse_target
+
+
+def cache_for(request: Request) -> Any:
+    """The cache manager that Triton is to use for `request`."""
+    reason = "ktool failed; see the warning"
+    with report.harmless(f"serve {request.source.name}"):
+        if request.is_overridden:
+            reason = "TRITON_ALWAYS_COMPILE or TRITON_KERNEL_OVERRIDE is set"
+        elif request.closure.asks_for_target and not is_current(request.backend.target):
+            reason = "it asks which target it is built for, and Triton's driver would name another"
+        else:
+            return _ServingCache(request, Store(store_folder()))
+    return _UnservedCache(request, stock_cache(request.key), reason)
+
+
+class _UnservedCache:
+    """The stock cache manager, with its misses counted."""
+
+    def __init__(self, request: Request, stock: Any, reason: str = "") -> None:
+        self._request, self._stock, self._reason = request, stock, reason
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stock, name)
+
+    def get_group(self, name: str) -> Any:
+        return self._miss(self._reason, self._stock.get_group(name))
+
+    def _miss(self, reason: str, stock_group: Any) -> Any:
+        report.note(report.MISS, kernel=self._request.source.name, kind="binary", key=self._request.key, reason=reason)
+        if not stock_group or self._request.is_overridden:
+            report.note(report.COMPILED)
+        return stock_group
+
+
+class _ServingCache(_UnservedCache):
+    """The store in front of the stock cache manager."""
+
+    def __init__(self, request: Request, store: Store) -> None:
+        # Where Triton's key misses something, the copy under that key may be stale. Such kernels get another place.
+        place = request.key if request.closure.covered_by_key else digest(*request.variant.identity)
+        super().__init__(request, stock_cache(place))
+        self._store = store
+        self._compiled: dict[str, bytes] = {}
+
+    def get_group(self, name: str) -> Any:
+        found, reason, stock_group = None, "ktool failed; see the warning", None
+        with report.harmless(f"serve {self._request.source.name}"):
+            try:
+                found = self._look_up(name)
+                reason = "" if found else why_no_binary(self._store, self._request.variant)
+            except DamageError as damage:
+                reason = f"its entry is damaged ({damage})"
+        if found:
+            report.note(report.SERVED)
+            if isinstance(found, Exception):
+                raise found
+            return found
+        # A copy in Triton's folder has no digest, so it is compiled again for the store, if that can take it.
+        if has_custom_cache() or not self._store.writable:
+            with report.harmless("read Triton's cache"):
+                stock_group = self._stock.get_group(name)
+        return self._miss(reason, stock_group)
+
+    def put(self, data: Any, name: str, binary: bool = True) -> Any:
+        if (extension := binaries.extension_of(name)) in binaries.KEPT:
+            self._compiled[extension] = binaries.as_bytes(data)
+        return self._stock.put(data, name, binary)
+
+    def put_group(self, name: str, group: Mapping[str, str]) -> Any:
+        if self._store.writable:
+            with report.harmless(f"store {self._request.source.name}"):
+                target = parse_target(self._request.variant.target)
+                self._store.put_binary(*judge(self._request, self._request.config, self._compiled, target))
+        return self._stock.put_group(name, group)
+
+    def _look_up(self, name: str) -> binaries.ServedGroup | Exception | None:
+        binary = self._store.binary(self._request.variant)
+        if binary is None:
+            return None
+        self._store.touch(binary)
+        if binary.verdict and not binary.files:
+            return binaries.recreate_error(binary.verdict.error, binary.verdict.message)
+        files = binaries.localised(self._store.read_files(binary, assembly=False))
+        paths = binaries.copy_into(self._stock, name, files)
+        code = files[self._request.binary_extension]
+        return binaries.ServedGroup(paths, self._request, code, lambda: self._stages_wanted(binary))
+
+    def _stages_wanted(self, binary: Binary) -> None:
+        self._miss(f"the program reads the intermediate code of {binary.kernel}, which the store does not keep", None)

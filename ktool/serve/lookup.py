@@ -1,0 +1,52 @@
+"""`ktool.best_config`."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ktool.compat import kernels
+from ktool.compat.gpu import current_device, has_gpu
+from ktool.compat.patching import hide_from_dynamo
+from ktool.compat.values import live, plain_values
+from ktool.errors import InputError, suggest
+from ktool.serve import report
+from ktool.serve.problems import problem_of
+from ktool.settings import STORE_VARIABLE, store_folder
+from ktool.store.records import UNCHECKED, Winner
+from ktool.store.store import Store
+
+
+@hide_from_dynamo
+def best_config(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    if not kernels.is_kernel(kernel):
+        raise InputError(f"best_config takes a Triton kernel, not a {type(kernel).__name__}.")
+    winners = _winners_of(kernel, current_device()[1], os.environ.get(STORE_VARIABLE)) if has_gpu() else []
+    if not winners:
+        return None
+    known = {*kernels.parameters(kernel), *(name for winner in winners for name in winner.problem.tuning_key)}
+    if unknown := next((name for name in kwargs if name not in known), None):
+        raise InputError(f"best_config: '{unknown}' is not a parameter or a size. {suggest(unknown, sorted(known))}")
+    given = plain_values(kernels.by_name(kernel, args, kwargs))
+    matching = [w for w in winners if all(given.get(n, value) == value for n, value in w.problem.tuning_key.items())]
+    if not matching:
+        return None
+    best = matching[0]
+    if rival := next((winner for winner in matching if winner.key != best.key), None):
+        names = {name for name, value in best.problem.tuning_key.items() if rival.problem.tuning_key.get(name) != value}
+        raise InputError(
+            f"best_config: {best.kernel} has several winners for that. Pass {', '.join(sorted(names))} too."
+        )
+    return {name: live(value) for name, value in best.config.items()}
+
+
+@functools.cache
+def _winners_of(kernel: Any, device: str, folder: str | None) -> list[Winner]:
+    """Read once, since this is called on every launch. Checked winners come first."""
+    with report.harmless(f"look up the winners of {kernels.kernel_name(kernel)}"):
+        store, problem = Store(store_folder(folder)), problem_of(kernel, {})
+        winners = [w for w in store.winners(problem.kernel) if (w.problem.source, w.device) == (problem.source, device)]
+        for winner in winners:
+            store.touch(winner)
+        return sorted(winners, key=lambda winner: winner.checked == UNCHECKED)
+    return []

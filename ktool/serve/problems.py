@@ -1,0 +1,18 @@
+"""What identifies a tuning problem, in the same way for the tuner and for a served program."""
+
+from typing import Any
+
+from ktool.compat import kernels
+from ktool.compat.closure import Closure, text_digest
+from ktool.digests import canonical, digest
+from ktool.store.records import Problem
+
+
+def problem_of(kernel: Any, tuning_key: dict[str, Any]) -> Problem:
+    function, name = kernels.jit_function(kernel), kernels.kernel_name(kernel)
+    if kernels.is_interpreted(function):
+        return Problem(name, "", "", tuning_key, "")
+    own = [kernels.config_values(config) for autotuner in kernels.autotuners(kernel) for config in autotuner.configs]
+    return Problem(
+        name, Closure(function).source, text_digest(function), tuning_key, digest(sorted(own, key=canonical))
+    )

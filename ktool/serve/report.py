@@ -1,0 +1,82 @@
+"""What serving did. Each process appends events to one file, and `ktool run` adds them up."""
+
+import contextlib
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ktool.errors import describe
+
+EVENTS_VARIABLE = "KTOOL_EVENTS"
+
+SERVED = "served"
+COMPILED = "compiled"
+TRIAL = "trial"
+WINNER = "winner"
+MISS = "miss"
+WARNING = "warning"
+BLIND = "blind"  # ktool could not watch a process, so its counts are not to be trusted
+
+_warned: set[str] = set()
+
+
+def append_line(path: str, value: Any) -> None:
+    """One write to a file opened for appending, so that lines from different processes do not mix."""
+    with contextlib.suppress(OSError), Path(path).open("ab", buffering=0) as file:
+        file.write(json.dumps(value).encode() + b"\n")
+
+
+def note(event: str, **details: Any) -> None:
+    if path := os.environ.get(EVENTS_VARIABLE):
+        append_line(path, {"event": event, **details})
+
+
+def warn(message: str, event: str = WARNING) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        note(event, message=message)
+        if EVENTS_VARIABLE not in os.environ:
+            sys.stderr.write(f"ktool: warning: {message}\n")
+
+
+@contextlib.contextmanager
+def harmless(doing: str, event: str = WARNING) -> Iterator[None]:
+    """Turn any failure inside into a warning, so that the program goes on as it would without ktool."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"could not {doing}: {describe(error)}", event)
+
+
+@dataclass
+class Report:
+    served: int = 0
+    compiled: int = 0
+    trials: int = 0
+    winners: int = 0
+    misses: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    watched: bool = True
+
+    @property
+    def out_of_date(self) -> bool:
+        return bool(self.compiled or self.trials or not self.watched)
+
+
+def read_report(path: Path) -> Report:
+    counts: Counter[str] = Counter()
+    distinct: dict[str, dict[bytes, Any]] = {MISS: {}, WARNING: {}, BLIND: {}}
+    with path.open("rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # a process was killed in the middle of a line
+                details = json.loads(line)
+                counts[event := details.pop("event")] += 1
+                distinct.get(event, {})[line] = details
+    warnings = [details["message"] for event in (BLIND, WARNING) for details in distinct[event].values()]
+    misses = list(distinct[MISS].values())
+    return Report(counts[SERVED], counts[COMPILED], counts[TRIAL], counts[WINNER], misses, warnings, not counts[BLIND])

@@ -1,0 +1,74 @@
+"""Giving an autotuned kernel its stored winner, and keeping the ones that a program finds for itself."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ktool.compat import kernels
+from ktool.compat.autotuning import Choice, TuningCall
+from ktool.compat.gpu import current_device
+from ktool.compat.values import live
+from ktool.serve import report
+from ktool.serve.problems import problem_of
+from ktool.serve.reasons import why_no_winner
+from ktool.settings import store_folder
+from ktool.store.records import UNCHECKED, Problem, Winner
+from ktool.store.store import Store
+from ktool.variants import format_values
+
+
+class WinnerServer:
+    def choose(self, call: TuningCall) -> Choice | None:
+        with report.harmless(f"look up the winner of {kernels.kernel_name(call.autotuner)}"):
+            return self._choose(call, Store(store_folder()))
+        return None
+
+    def trial(self) -> None:
+        report.note(report.TRIAL)
+
+    def tuned(self, call: TuningCall, config: Any, time_us: float, spread_us: float) -> None:
+        with report.harmless(f"store the winner of {kernels.kernel_name(call.autotuner)}"):
+            store = Store(store_folder())
+            if store.writable:
+                values = kernels.config_values(config)
+                store.put_winner(Winner(problem_for(call), *current_device(), values, UNCHECKED, time_us, spread_us))
+
+    def _choose(self, call: TuningCall, store: Store) -> Choice | None:
+        problem, (_, device) = problem_for(call), current_device()
+        stored = store.winners_for(problem, device)
+        if found := first_allowed(stored, call):
+            winner, config = found
+            store.touch(winner)
+            report.note(report.WINNER)
+            return Choice(config, winner.time_us)
+        if len(call.configs) == 1:
+            return Choice(call.configs[0])
+        reason = why_no_winner(store, problem, device)
+        if stored:
+            reason = f"its winner, {format_values(stored[0].config)}, is not among the configs that this call allows"
+        report.note(report.MISS, kernel=problem.kernel, kind="winner", key=problem.key_on(device), reason=reason)
+        return None
+
+
+def problem_for(call: TuningCall) -> Problem:
+    return problem_of(call.autotuner, kernels.tuning_key(call.autotuner, call.arguments))
+
+
+def first_allowed(winners: Sequence[Winner], call: TuningCall) -> tuple[Winner, Any] | None:
+    """The first of `winners` that survives the call's pruning, with its live Config."""
+    own = [(kernels.config_values(config), config) for config in call.configs]
+    for winner in winners:
+        config = next((config for values, config in own if values == winner.config), None)
+        if config is None and winner.declared:
+            config = _declared_config(call, winner.config)
+        if config is not None:
+            return winner, config
+    return None
+
+
+def _declared_config(call: TuningCall, values: Mapping[str, Any]) -> Any:
+    config = kernels.config_for(call.autotuner, {name: live(value) for name, value in values.items()})
+    if any(config is own for own in call.autotuner.configs):
+        return None  # it is one of the kernel's own, and this call has pruned it
+    # Beside the kernel's own, since a pruning function may fall back on whatever it is given when nothing fits.
+    kept = kernels.prune(call.autotuner, [*call.autotuner.configs, config], call.arguments, rank=False)
+    return config if config in kept else None

@@ -1,0 +1,55 @@
+"""Finding the project's manifest and the store."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ktool.errors import InputError
+
+STORE_VARIABLE = "KTOOL_CACHE_DIR"
+SERVE_VARIABLE = "KTOOL_SERVE"
+
+
+def read_manifest_table(path: Path) -> dict[str, Any]:
+    """The TOML in `path`; of a pyproject.toml, its `[tool.ktool]` table."""
+    try:
+        data = path.read_bytes()
+        # Windows editors and PowerShell write a byte-order mark, which tomllib refuses.
+        table = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: this is not valid TOML: {error}.") from None
+    tools = table.get("tool")
+    if isinstance(tools, dict) and isinstance(tools.get("ktool"), dict):
+        return dict(tools["ktool"])
+    return {} if path.name == "pyproject.toml" else table
+
+
+def default_manifest() -> Path | None:
+    """`ktool.toml` in the working folder, else a `pyproject.toml` that has `[tool.ktool]`."""
+    own, shared = Path("ktool.toml"), Path("pyproject.toml")
+    if own.is_file():
+        return own
+    return shared if shared.is_file() and b"ktool" in shared.read_bytes() and read_manifest_table(shared) else None
+
+
+def store_folder(chosen: str | os.PathLike[str] | None = None, manifests: Iterable[Path] = ()) -> Path:
+    """`chosen`, else $KTOOL_CACHE_DIR, else a manifest's `cache_dir`, else the user's cache folder."""
+    if explicit := chosen or os.environ.get(STORE_VARIABLE):
+        return Path(explicit).expanduser().absolute()
+    for manifest in list(manifests) or filter(None, [default_manifest()]):
+        folder = read_manifest_table(manifest).get("cache_dir")
+        if folder is None:
+            continue
+        if not isinstance(folder, str) or not folder:
+            raise InputError(f'{manifest}: cache_dir: this must be a path in quotes, like ".ktool".')
+        return (manifest.parent / Path(folder).expanduser()).absolute()
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ktool").absolute()
+    except RuntimeError:
+        raise InputError(f"this user has no home folder for the store. Set {STORE_VARIABLE}.") from None

@@ -1,0 +1,86 @@
+"""Trials saved as they arrive, so that an interrupted search resumes.
+
+This is working data in diskcache. It can always be measured again, so any trouble with it means starting afresh.
+"""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ktool.digests import digest
+from ktool.store.store import Store
+
+WORK_VARIABLE = "KTOOL_WORK_DIR"
+SIZE_LIMIT = 64 << 20
+
+
+class Journal:
+    """JSON values by text key."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._cache: Any = None
+
+    def get(self, key: str) -> Any:
+        text = self._attempt(lambda cache: cache.get(key))
+        with contextlib.suppress(TypeError, ValueError):
+            checksum, value = json.loads(text)
+            if checksum == digest(key, value):
+                return value
+        return None
+
+    def put(self, key: str, value: Any) -> None:
+        self._attempt(lambda cache: cache.set(key, json.dumps([digest(key, value), value])))
+
+    def forget(self, key: str) -> None:
+        self._attempt(lambda cache: cache.delete(key))
+
+    def _attempt(self, action: Callable[[Any], Any]) -> Any:
+        try:
+            if self._cache is None:
+                self._cache = _open(_folder(self._store))
+            return action(self._cache)
+        except (OSError, sqlite3.OperationalError):
+            return None
+        except (sqlite3.DatabaseError, ValueError, LookupError):
+            self._cache = None
+            discard_journal(self._store)
+            return None
+
+
+def discard_journal(store: Store) -> None:
+    for name in () if _folder(store).is_symlink() else ("cache.db", "cache.db-wal", "cache.db-shm"):
+        with contextlib.suppress(OSError):
+            (_folder(store) / name).unlink()
+
+
+def _folder(store: Store) -> Path:
+    return Path(os.environ.get(WORK_VARIABLE) or store.root / "work")
+
+
+def _open(folder: Path) -> Any:
+    import diskcache
+
+    class TextDisk(diskcache.Disk):  # type: ignore[misc]
+        """Keeps only inline text. The stock class unpickles what it reads, which can run code (CVE-2025-69872)."""
+
+        def put(self, key: str) -> tuple[str, bool]:
+            return key, True
+
+        def get(self, key: str, raw: bool) -> str:
+            return key
+
+        def store(self, value: str, read: bool, key: object = None) -> tuple[int, int, None, str]:
+            return 0, diskcache.core.MODE_RAW, None, value
+
+        def fetch(self, mode: int, filename: str | None, value: object, read: bool) -> object:
+            return value if mode == diskcache.core.MODE_RAW else None
+
+        def remove(self, file_path: str) -> None:
+            """No value has a file, so a row that names one was not written here."""
+
+    return diskcache.Cache(str(folder), timeout=5, disk=TextDisk, size_limit=SIZE_LIMIT)

@@ -1,0 +1,131 @@
+"""Making a store smaller."""
+
+import contextlib
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from ktool.errors import InputError
+from ktool.store.entries import Entry, Selection, list_entries, size_of
+from ktool.store.journal import discard_journal
+from ktool.store.records import Binary, Winner
+from ktool.store.store import MARKER_TEXT, Store
+
+# Where locks do not work, a younger unreferenced file may belong to a write that is still going on.
+LEFTOVER_AGE = 3600
+
+
+@dataclass(frozen=True)
+class Policy:
+    """An entry goes if it is selected and any rule here asks for it. With no rule, the selection alone decides."""
+
+    selection: Selection
+    max_size: int | None = None
+    older_than: float | None = None
+    losers: bool = False
+    everything: bool = False
+
+    @property
+    def has_rule(self) -> bool:
+        return self.max_size is not None or self.older_than is not None or self.losers
+
+    @property
+    def takes_winners(self) -> bool:
+        return self.everything or "winner" in self.selection.kinds
+
+
+@dataclass(frozen=True)
+class Pruned:
+    removed: list[Entry]
+    freed: int
+    size: int  # of what is left
+    protected: int  # selected entries that stayed because they are winners or their binaries
+
+
+def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | None = None) -> Pruned:
+    if store.marker() != MARKER_TEXT:
+        require_store(store)
+        if not any(store.record_paths()):
+            return Pruned([], 0, 0, 0)
+    now = time.time() if now is None else now
+    with contextlib.nullcontext() if dry_run else store.writing(alone=True):
+        entries = sorted(list_entries(store), key=lambda entry: entry.last_used)
+        leftovers = _leftovers(store, entries, now)
+        removed, blobs, size, protected = _choose(entries, policy, now)
+        doomed = [*(entry.path for entry in removed), *map(store.blob_path, blobs), *leftovers]
+        freed = sum(map(size_of, doomed))
+        if not dry_run:
+            for path in doomed:
+                remove(store, path)
+            if policy.everything and not policy.selection and not policy.has_rule:
+                discard_journal(store)
+    return Pruned(removed, freed, size, protected)
+
+
+def require_store(store: Store) -> None:
+    """Refuse a folder that has other things in it and no sign of being a store."""
+    is_store = store.marker() == MARKER_TEXT or any(store.record_paths())
+    if not is_store and store.root.is_dir() and any(store.root.iterdir()):
+        raise InputError(f"{store.root} is not a ktool store. Check --cache-dir; `ktool cache dir` shows the default.")
+
+
+def remove(store: Store, path: Path) -> None:
+    """Delete one of the store's files, unless a link has put its folder somewhere else."""
+    if path.parent.resolve() == store.root.resolve() / path.parent.relative_to(store.root):
+        path.unlink(missing_ok=True)
+
+
+def _choose(entries: list[Entry], policy: Policy, now: float) -> tuple[list[Entry], list[str], int, int]:
+    """Entries and blobs to remove, the size that leaves, and the count of protected entries. Oldest come first."""
+    winning, losing = _standings(entries)
+    selected = [entry for entry in entries if policy.selection.matches(entry.record)]
+    removable = [entry for entry in selected if policy.takes_winners or entry.path not in winning]
+    users = Counter(name for entry in entries for name in entry.blob_sizes)
+    blob_sizes = {name: size for entry in entries for name, size in entry.blob_sizes.items()}
+    size = sum(entry.record_size for entry in entries) + sum(blob_sizes.values())
+
+    def is_due(entry: Entry) -> bool:
+        if not policy.has_rule:
+            return policy.everything or bool(policy.selection)
+        expired = policy.older_than is not None and now - entry.last_used > policy.older_than
+        return expired or (policy.losers and entry.path in losing)
+
+    removed, blobs = [], []
+    for entry in sorted(removable, key=lambda entry: not is_due(entry)):
+        if not is_due(entry) and (policy.max_size is None or size <= policy.max_size):
+            break
+        users.subtract(entry.blob_sizes.keys())
+        unused = [name for name in entry.blob_sizes if users[name] == 0]
+        size -= entry.record_size + sum(blob_sizes[name] for name in unused)
+        removed.append(entry)
+        blobs += unused
+    return removed, blobs, size, len(selected) - len(removable)
+
+
+def _standings(entries: list[Entry]) -> tuple[set[Path], set[Path]]:
+    """Winners with their binaries, and the binaries of tuned kernels that won nothing."""
+    winners: defaultdict[str, list[Winner]] = defaultdict(list)
+    winning: set[Path] = set()
+    losing: set[Path] = set()
+    for entry in entries:
+        if isinstance(entry.record, Winner):
+            winners[entry.record.kernel].append(entry.record)
+            winning.add(entry.path)
+    for entry in entries:
+        if isinstance(entry.record, Binary):
+            variant = entry.record.variant
+            if configs := [winner.config for winner in winners[variant.kernel] if winner.covers(variant)]:
+                (winning if any(map(variant.has_config, configs)) else losing).add(entry.path)
+    return winning, losing
+
+
+def _leftovers(store: Store, entries: list[Entry], now: float) -> list[Path]:
+    """What interrupted writes and replaced records left behind."""
+    referenced = {name for entry in entries for name in entry.blob_sizes}
+    leftovers = []
+    for path in (*store.blob_paths(), *store.temporary_paths()):
+        with contextlib.suppress(FileNotFoundError):
+            if path.name not in referenced and now - path.lstat().st_mtime > LEFTOVER_AGE:
+                leftovers.append(path)
+    return leftovers

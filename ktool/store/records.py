@@ -1,0 +1,148 @@
+"""What the store knows about each entry, and how that is written down."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, TypeAlias, TypeVar
+
+from ktool.digests import digest, digest_bytes
+from ktool.errors import DamageError
+from ktool.variants import INDUCTOR, Config, Variant
+
+UNUSABLE = "unusable"
+FAILED = "failed"
+UNCHECKED = "none"
+
+_ENVELOPE = re.compile(rb'\{"sha256":"([0-9a-f]{64})","record":(.*)\}\n', re.DOTALL)
+_BLOB_NAME = re.compile(r"[0-9a-f]{64}\.[a-z.]+")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Why a variant cannot run."""
+
+    status: str  # UNUSABLE or FAILED
+    reason: str
+    error: str = ""  # the class of the exception that Triton raised
+    message: str = ""  # and its text
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A compiled variant, or the verdict on it. An unusable one has both."""
+
+    variant: Variant
+    config: Config
+    verdict: Verdict | None = None
+    resources: dict[str, int] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # blob names by extension: `cubin`, `json`, `ptx`
+
+    @property
+    def kind(self) -> str:
+        return "verdict" if self.verdict else "binary"
+
+    @property
+    def kernel(self) -> str:
+        return self.variant.kernel
+
+    @property
+    def target(self) -> str:
+        return self.variant.target
+
+    @property
+    def key(self) -> str:
+        return self.variant.key
+
+    @property
+    def digest(self) -> str | None:
+        """SHA-256 of the cubin or hsaco."""
+        name = self.files.get("cubin") or self.files.get("hsaco")
+        return name[:64] if name else None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a winner is the answer to, on any GPU."""
+
+    kernel: str
+    source: str  # as in Variant, so it ignores line numbers
+    text: str  # digest of the kernel's own text, which is all that Inductor's copy of it shares
+    tuning_key: dict[str, Any]
+    space: str  # digest of the kernel's own config list
+
+    def key_on(self, device: str) -> str:
+        return digest("winner", self.kernel, self.source, self.tuning_key, device)
+
+
+@dataclass(frozen=True)
+class Winner:
+    problem: Problem
+    target: str
+    device: str
+    config: Config
+    checked: str  # `reference`, `agreement` or UNCHECKED
+    time_us: float
+    spread_us: float
+    declared: bool = False  # a manifest's `configs` asked for it, so it need not be in the kernel's own list
+    search: str = ""  # digest of the candidates and checks of a search that ran to its end
+    trials: list[dict[str, Any]] = field(default_factory=list)  # config, time_us, samples
+    rejected: list[dict[str, Any]] = field(default_factory=list)  # config, reason, stage
+
+    @property
+    def kind(self) -> str:
+        return "winner"
+
+    @property
+    def kernel(self) -> str:
+        return self.problem.kernel
+
+    @property
+    def key(self) -> str:
+        return self.problem.key_on(self.device)
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {}
+
+    def covers(self, variant: Variant) -> bool:
+        """Whether `variant` is of the kernel and target that this winner was chosen for."""
+        if (variant.kernel, variant.target) != (self.kernel, self.target):
+            return False
+        if variant.consumer == INDUCTOR:
+            return variant.functions.get(variant.kernel) == self.problem.text
+        return variant.source == self.problem.source
+
+
+Record: TypeAlias = Binary | Winner
+_Part = TypeVar("_Part", Binary, Winner, Problem, Variant, Verdict)
+
+
+def encode(record: Record) -> bytes:
+    body = json.dumps({"kind": record.kind, **asdict(record)}, separators=(",", ":")).encode()
+    return b'{"sha256":"%s","record":%s}\n' % (digest_bytes(body).encode(), body)
+
+
+def decode(data: bytes) -> Record:
+    match = _ENVELOPE.fullmatch(data)
+    if not match or digest_bytes(match[2]).encode() != match[1]:
+        raise DamageError("its checksum does not match")
+    try:
+        body = json.loads(match[2])
+        if body["kind"] == "winner":
+            return _made(Winner, body, problem=_made(Problem, body["problem"]))
+        verdict = body["verdict"] and _made(Verdict, body["verdict"])
+        binary = _made(Binary, body, variant=_made(Variant, body["variant"]), verdict=verdict)
+    except (KeyError, TypeError, ValueError):
+        raise DamageError("it is not a record") from None
+    if not all(map(is_blob_name, binary.files.values())):
+        raise DamageError("it names a file outside the store")
+    return binary
+
+
+def is_blob_name(name: str) -> bool:
+    return _BLOB_NAME.fullmatch(name) is not None
+
+
+def _made(kind: type[_Part], body: dict[str, Any], **parts: Any) -> _Part:
+    """Later releases may add fields without changing the format, so those are passed over."""
+    return kind(**{known.name: body[known.name] for known in fields(kind) if known.name in body} | parts)

@@ -1,0 +1,194 @@
+"""Reading and writing a store.
+
+Readers take no lock and need no write access. Writers publish blobs, then the record, each by an atomic rename,
+under a shared lock that `prune` takes exclusively. Every read is checked against a digest.
+"""
+
+import contextlib
+import fcntl
+import gzip
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ktool.digests import digest_bytes
+from ktool.errors import DamageError, InputError, KtoolError
+from ktool.store import records
+from ktool.store.records import UNCHECKED, Binary, Problem, Record, Winner
+from ktool.variants import Variant
+
+FORMAT = 1
+MARKER = "format"
+MARKER_TEXT = f"ktool store {FORMAT}\n"
+ASSEMBLY = ("ptx", "amdgcn")
+
+_RECORD_NAME = re.compile(r"[0-9a-f]{64}-[0-9a-f]{16}\.json")
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        """Open the store at `root`. Nothing is created until something is written."""
+        self.root = root
+        if root.exists() and not root.is_dir():
+            raise InputError(f"{root} is a file, and a store is a folder. Choose another with --cache-dir.")
+        found = re.fullmatch(r"ktool store (\d+)\n", self.marker())
+        if found and int(found[1]) > FORMAT:
+            raise InputError(
+                f"{root} has store format {found[1]}, and this ktool reads format {FORMAT}. "
+                "Upgrade ktool, or choose another folder with --cache-dir."
+            )
+
+    def marker(self) -> str:
+        try:
+            return (self.root / MARKER).read_text(errors="replace")
+        except OSError:
+            return ""
+
+    @property
+    def writable(self) -> bool:
+        return os.access(next(folder for folder in (self.root, *self.root.parents) if folder.exists()), os.W_OK)
+
+    def binary(self, variant: Variant) -> Binary | None:
+        """The record for `variant`, if there is one. Raises DamageError."""
+        path = self._record_path("binaries", variant.kernel, *variant.identity)
+        record = self.read(path) if path.exists() else None
+        return record if isinstance(record, Binary) else None
+
+    def binaries(self, kernel: str, key: str = "") -> Iterator[Binary]:
+        """A kernel's intact binaries and verdicts; with `key`, only those under it."""
+        return (record for record in self._intact("binaries", kernel, key) if isinstance(record, Binary))
+
+    def winners(self, kernel: str, key: str = "") -> Iterator[Winner]:
+        """A kernel's intact winners; with `key`, only those under it."""
+        return (record for record in self._intact("winners", kernel, key) if isinstance(record, Winner))
+
+    def winners_for(self, problem: Problem, device: str) -> list[Winner]:
+        """The winners of one problem on one GPU model: a search's first, then one seen with the same config list."""
+        found = self.winners(problem.kernel, problem.key_on(device))
+        return sorted(found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space))
+
+    def read(self, path: Path) -> Record:
+        try:
+            record = records.decode(self._read_bytes(path))
+            if self.path(record) != path:
+                raise DamageError("it holds another entry's record")
+        except DamageError as damage:
+            raise DamageError(f"{path.relative_to(self.root)}: {damage}") from None
+        return record
+
+    def read_file(self, binary: Binary, extension: str) -> bytes:
+        name = binary.files[extension]
+        try:
+            data = self._read_bytes(self.blob_path(name))
+            if digest_bytes(data) != name[:64]:
+                raise DamageError("its content does not match its name")
+        except DamageError as damage:
+            raise DamageError(f"{self.blob_path(name).relative_to(self.root)}: {damage}") from None
+        return gzip.decompress(data) if name.endswith(".gz") else data
+
+    def read_files(self, binary: Binary, *, assembly: bool = True) -> dict[str, bytes]:
+        return {ext: self.read_file(binary, ext) for ext in binary.files if assembly or ext not in ASSEMBLY}
+
+    def touch(self, record: Record) -> None:
+        """Note a use, for `prune`. A read-only store cannot, and serves all the same."""
+        with contextlib.suppress(OSError):
+            os.utime(self.path(record))
+
+    def put_binary(self, binary: Binary, files: Mapping[str, bytes]) -> Binary:
+        """Store `binary` with its files, given by extension, and return its record."""
+        names = {}
+        with self.writing():
+            for extension, content in files.items():
+                packed = extension in ASSEMBLY
+                data = gzip.compress(content, compresslevel=3, mtime=0) if packed else content
+                names[extension] = f"{digest_bytes(data)}.{extension}{'.gz' if packed else ''}"
+                self._publish(self.blob_path(names[extension]), data)
+            binary = replace(binary, files=names)
+            self._publish(self.path(binary), records.encode(binary))
+        return binary
+
+    def put_winner(self, winner: Winner) -> None:
+        with self.writing():
+            self._publish(self.path(winner), records.encode(winner))
+
+    @contextlib.contextmanager
+    def writing(self, *, alone: bool = False) -> Iterator[None]:
+        """Make sure that the store exists, and hold its lock."""
+        try:
+            (self.root / "tmp").mkdir(parents=True, exist_ok=True)
+            with (self.root / "lock").open("a+") as lock:
+                # Some network file systems have no locks. There, a race with prune costs a miss at worst.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+                if self.marker() != MARKER_TEXT:
+                    self._publish(self.root / MARKER, MARKER_TEXT.encode())
+                yield
+        except OSError as error:
+            raise KtoolError(
+                f"cannot write to the store at {self.root}: {error.strerror}. Mend that, or choose another --cache-dir."
+            ) from None
+
+    def path(self, record: Record) -> Path:
+        if isinstance(record, Winner):
+            # A search and a stock run have a place each, so neither overwrites the other.
+            slot = "0" * 16 if record.trials else record.problem.space
+            return self._record_path("winners", record.kernel, record.key, slot)
+        return self._record_path("binaries", record.kernel, *record.variant.identity)
+
+    def blob_path(self, name: str) -> Path:
+        return self.root / "blobs" / name[:2] / name
+
+    def record_paths(self) -> Iterator[Path]:
+        for section in ("binaries", "winners"):
+            yield from (path for path in self._files_under(section) if _RECORD_NAME.fullmatch(path.name))
+
+    def blob_paths(self) -> Iterator[Path]:
+        return (path for path in self._files_under("blobs") if records.is_blob_name(path.name))
+
+    def temporary_paths(self) -> Iterator[Path]:
+        return (Path(e) for e in _listing(self.root / "tmp") if re.fullmatch(r"[0-9a-f]{32}\.part", e.name))
+
+    def _files_under(self, section: str) -> Iterator[Path]:
+        return (Path(entry) for folder in _listing(self.root / section) for entry in _listing(Path(folder)))
+
+    def _kernel_folder(self, section: str, kernel: str) -> Path:
+        return self.root / section / re.sub(r"[^A-Za-z0-9_]", "_", kernel)[:100]
+
+    def _record_path(self, section: str, kernel: str, key: str, version: str) -> Path:
+        return self._kernel_folder(section, kernel) / f"{key}-{version[:16]}.json"
+
+    def _intact(self, section: str, kernel: str, key: str) -> Iterator[Record]:
+        for entry in _listing(self._kernel_folder(section, kernel)):
+            if entry.name.startswith(key):
+                with contextlib.suppress(DamageError):
+                    if (record := self.read(Path(entry))).kernel == kernel:
+                        yield record
+
+    def _read_bytes(self, path: Path) -> bytes:
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise DamageError(str(error.strerror).lower()) from None
+
+    def _publish(self, path: Path, data: bytes) -> None:
+        temporary = self.root / "tmp" / f"{uuid.uuid4().hex}.part"
+        try:
+            with temporary.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _listing(folder: Path) -> list[os.DirEntry[str]]:
+    """What is in `folder`, by name. A link to a folder is not followed: it may lead out of the store."""
+    try:
+        return [] if folder.is_symlink() else sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        return []

@@ -1,0 +1,1 @@
+"""From launches to winners: check each config's outputs, then race the right ones."""

@@ -1,0 +1,69 @@
+"""Finding the fastest config with few timings. Candidates are numbered in the order they were declared."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+FIRST_SAMPLES = 3
+# How far behind the best a config may be and still enter each later round, and how often that round times it.
+ROUNDS = ((1.3, 6), (1.1, 30))
+# On kernels of a few microseconds, timings jitter by about this much whatever the config.
+JITTER_US = 0.5
+MIN_TIE = 0.005
+MIN_NOISE = 0.01
+
+# Times the candidates in turn, so many times over. A candidate that fails is left out of the result.
+Measure = Callable[[list[int], int], Mapping[int, Sequence[float]]]
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: Sequence[float]  # microseconds
+
+    @property
+    def time(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range."""
+        if len(self.samples) < 2:
+            return 0.0
+        low, _, high = statistics.quantiles(self.samples, n=4, method="inclusive")
+        return high - low
+
+    @property
+    def uncertainty(self) -> float:
+        """Half of a 95% confidence interval for the median: the notch of a box plot."""
+        return 1.57 * self.spread / math.sqrt(len(self.samples))
+
+
+def race(
+    first: Mapping[int, Sequence[float]], measure: Measure, incumbent: int | None = None
+) -> tuple[int | None, dict[int, Timing]]:
+    """The winner, and each candidate's latest timing. The `incumbent`, a stored winner, runs in every round."""
+    timings = {index: Timing(samples) for index, samples in first.items()}
+    field = sorted(timings)
+    for margin, repeats in ROUNDS:
+        if not field:
+            break
+        # A disturbance only ever adds time, so a config's best sample is the fair reason to keep it.
+        limit = min(timings[index].time for index in field) * margin + JITTER_US
+        entrants = [index for index in field if min(timings[index].samples) <= limit or index == incumbent]
+        measured = measure(entrants, repeats)
+        if failed := set(entrants) - set(measured):
+            return race({i: t.samples for i, t in timings.items() if i not in failed}, measure, incumbent)
+        timings |= {index: Timing(samples) for index, samples in measured.items()}
+        field = entrants
+    return _pick({index: timings[index] for index in field}, incumbent) if field else None, timings
+
+
+def _pick(finalists: Mapping[int, Timing], incumbent: int | None) -> int:
+    best = min(finalists.values(), key=lambda timing: timing.time)
+    if incumbent is not None and incumbent in finalists:
+        held = finalists[incumbent]
+        if held.time - best.time <= max(MIN_NOISE * best.time, held.spread, best.spread):
+            return incumbent
+    tie = max(MIN_TIE * best.time, best.uncertainty)
+    return min(index for index, timing in finalists.items() if timing.time - best.time <= tie)

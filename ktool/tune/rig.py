@@ -1,0 +1,82 @@
+"""The coordinator's hold on a bench. It replaces the worker after a fault or a hang, and sets the new one up."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ktool.errors import KtoolError
+from ktool.tune.trials import Trial
+from ktool.workers import Worker, WorkerLostError
+
+_LOAD_TIMEOUT = 300  # loading may run the C compiler
+
+# Gives the key and the files of a candidate's binary.
+Fetch = Callable[[int], tuple[str, Mapping[str, bytes]]]
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: str
+    fatal: bool = False  # to the worker
+
+
+class Rig:
+    def __init__(self, start_worker: Callable[[], Worker], timeout: float) -> None:
+        self._start_worker, self._timeout = start_worker, timeout
+        self._worker: Worker | None = None
+        self._launch: Any = None
+        self._fetch: Fetch = lambda index: ("", {})
+        self._loaded: set[int] | None = None  # None until the worker has opened the launch
+
+    @property
+    def worker(self) -> Worker:
+        self._worker = self._worker or self._start_worker()
+        return self._worker
+
+    def select(self, launch: Any, fetch: Fetch) -> None:
+        """Turn to another launch. The worker makes its tensors when a trial first needs them."""
+        if launch != self._launch:
+            self._launch, self._fetch, self._loaded = launch, fetch, None
+
+    def check(self, index: int, name: str, groups: Mapping[str, int]) -> Trial | Fault:
+        result: Trial | Fault = self._trial([*groups.values(), index], 1 + len(groups), "check", index, name, groups)
+        return result
+
+    def time(self, indices: list[int], repeats: int, expected_us: float = 0) -> dict[int, list[float]] | Fault:
+        """`expected_us` is how long one launch of each takes in all, if that is known."""
+        patience = (
+            1 + repeats * (3 * expected_us / 1e6 + 0.01 * len(indices)) / self._timeout if expected_us else repeats
+        )
+        result: dict[int, list[float]] | Fault = self._trial(indices, patience, "time", indices, repeats)
+        return result
+
+    def _trial(self, needed: list[int], patience: float, *call: Any) -> Any:
+        loaded = self._open()
+        for index in needed:
+            if index not in loaded:
+                if fault := self._call(_LOAD_TIMEOUT, "load", index, *self._fetch(index)):
+                    return fault
+                loaded.add(index)
+        return self._call(self._timeout * patience, *call)
+
+    def _open(self) -> set[int]:
+        if self._loaded is None:
+            try:
+                self.worker.call("open", self._launch)
+            except WorkerLostError as lost:
+                raise KtoolError(f"the process that runs the trials {lost} while making the arguments.") from None
+            self._loaded = set()
+        return self._loaded
+
+    def _call(self, timeout: float, *call: Any) -> Any:
+        try:
+            result = self.worker.call("trial", *call, timeout=timeout)
+        except WorkerLostError as lost:
+            result = Fault(f"timeout: it {lost}" if lost.timed_out else f"fault: its process {lost}", fatal=True)
+        else:
+            if isinstance(result, Fault) and result.fatal:
+                result = Fault(f"fault: {result.reason}", fatal=True)
+        if isinstance(result, Fault) and result.fatal:
+            self.worker.kill()
+            self._worker = self._loaded = None
+        return result

@@ -1,0 +1,51 @@
+"""The first round: each config of one launch is run, checked and timed a little, as its binary arrives."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+
+from ktool.build.plans import Plan
+from ktool.digests import digest
+from ktool.store.journal import Journal
+from ktool.tune.race import FIRST_SAMPLES
+from ktool.tune.rig import Fault, Rig
+from ktool.tune.trials import REFERENCE, Trial
+
+
+class Screening:
+    def __init__(self, plan: Plan, rig: Rig, journal: Journal | None = None, *, timed: bool = False) -> None:
+        self.names = [candidate.name for candidate in plan.candidates]
+        self.trials: dict[str, Trial] = {}
+        self.performed = 0
+        self._rig, self._journal, self._timed = rig, journal, timed
+        identities = [candidate.order and candidate.order.variant.identity for candidate in plan.candidates]
+        self._key = digest("trial", plan.setup, plan.target.device, self.names, identities, timed)
+
+    def resume(self) -> None:
+        """Take up the trials of an earlier search, as far as they are all there."""
+        while self._journal and (saved := self._journal.get(self._journal_key())):
+            self.trials[saved["name"]] = Trial(**saved["trial"])
+
+    def forget(self) -> None:
+        if self._journal:
+            for position in range(len(self.names)):
+                self._journal.forget(f"{self._key}-{position}")
+
+    def pending(self, indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if self.names[index] not in self.trials]
+
+    def run(self, index: int) -> None:
+        name = self.names[index]
+        founders = {n: self.names.index(n) for n, trial in self.trials.items() if trial.group == n != REFERENCE}
+        result = self._rig.check(index, name, founders)
+        if self._timed and isinstance(result, Trial) and not result.fault:
+            timed = self._rig.time([index], FIRST_SAMPLES)
+            result = timed if isinstance(timed, Fault) else replace(result, samples=timed[index])
+        trial = Trial(fault=result.reason) if isinstance(result, Fault) else result
+        if self._journal:
+            self._journal.put(self._journal_key(), {"name": name, "trial": asdict(trial)})
+        self.trials[name] = trial
+        self.performed += 1
+
+    def _journal_key(self) -> str:
+        """Trials are numbered as they come, since each refers to the groups that the ones before it founded."""
+        return f"{self._key}-{len(self.trials)}"

@@ -1,0 +1,199 @@
+"""The search for one winner."""
+
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+from ktool.build.plans import Plan
+from ktool.build.pool import Built, CompilePool
+from ktool.digests import digest
+from ktool.progress import Progress
+from ktool.store.journal import Journal
+from ktool.store.records import UNCHECKED, Winner
+from ktool.store.store import Store
+from ktool.tune.race import Timing, race
+from ktool.tune.rig import Fault, Rig
+from ktool.tune.screening import Screening
+from ktool.tune.trials import REFERENCE, tally
+
+_ACTIVITY = "Tuning"
+_QUORUM = 3  # a budget does not end a search before this many configs can vote
+
+# A launch's plan, and what a worker opens it by.
+Planned = tuple[Plan, Any]
+
+
+@dataclass(frozen=True)
+class Tools:
+    store: Store
+    pool: CompilePool
+    journal: Journal
+    progress: Progress
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How a search ended."""
+
+    plan: Plan
+    winner: Winner | None = None
+    reused: bool = False  # the store had it already
+    error: str | None = None
+    disputed: bool = False
+    rejected: list[dict[str, Any]] = field(default_factory=list)
+    trials: int = 0
+
+
+def search_digest(launches: Sequence[Planned]) -> str:
+    return digest([(plan.setup, [candidate.config for candidate in plan.candidates]) for plan, _ in launches])
+
+
+def settled_winner(store: Store, launches: Sequence[Planned]) -> Winner | None:
+    """The stored winner of this very search, if it ran to its end and was checked."""
+    plan = launches[0][0]
+    stored = (w for w in store.winners_for(plan.problem, plan.target.device) if w.checked != UNCHECKED)
+    return next((winner for winner in stored if winner.search == search_digest(launches)), None)
+
+
+class Search:
+    """The launches share a tuning key. The first is timed, as Triton would time it; a winner must be right on all."""
+
+    def __init__(self, launches: Sequence[Planned], rig: Rig, tools: Tools, deadline: float | None = None) -> None:
+        self._launches, self._rig, self._tools, self._deadline = launches, rig, tools, deadline
+        self._plan = launches[0][0]
+        self._screenings = [Screening(p, rig, tools.journal, timed=n == 0) for n, (p, _) in enumerate(launches)]
+        self._names = self._screenings[0].names
+        self._rejected: dict[str, str] = {}
+        self._cut_short = False
+        stored = tools.store.winners_for(self._plan.problem, self._plan.target.device)
+        self._incumbent = next((self._index_of(w) for w in stored if w.checked != UNCHECKED), None)
+
+    def run(self) -> Finding:
+        right, checked = self._names, UNCHECKED
+        for position, screening in enumerate(self._screenings):
+            self._screen(position, [i for i, name in enumerate(screening.names) if name in right])
+            result = tally(screening.trials)
+            where = f"at {self._launches[position][0].label}, " if position else ""
+            self._rejected |= {name: where + reason for name, reason in result.wrong.items()}
+            if result.dispute:
+                return self._finish(error=where + result.dispute, disputed=True)
+            if not position:
+                right, checked = result.right, result.checked
+            right = [name for name in right if name not in self._rejected]
+        self._select(0)
+        first = {self._names.index(name): self._screenings[0].trials[name].samples for name in right}
+        best, timings = race(first, lambda indices, repeats: self._measure(indices, repeats, first), self._incumbent)
+        if best is None:
+            name, reason = next(iter(self._rejected.items()))
+            return self._finish(error=f"every config was rejected, such as [{name}]: {reason}")
+        winner = self._winner(best, checked, timings)
+        self._tools.store.put_winner(winner)
+        return self._finish(winner)
+
+    def _screen(self, position: int, indices: list[int]) -> None:
+        screening, progress = self._screenings[position], self._tools.progress
+        if self._tools.force:
+            screening.forget()
+        screening.resume()
+        self._select(position)
+        pending = screening.pending(indices)
+        progress.expect(_ACTIVITY, len(pending))
+        left = len(pending)
+        for index, reason in self._arrivals(position, pending):
+            if reason:
+                self._rejected[screening.names[index]] = reason
+            else:
+                screening.run(index)
+            progress.advance(_ACTIVITY)
+            left -= 1
+        progress.advance(_ACTIVITY, left)
+
+    def _arrivals(self, position: int, indices: list[int]) -> Iterator[tuple[int, str | None]]:
+        """Each candidate as its binary is ready, or with the reason why it has none, until the budget is spent."""
+        candidates, deadline = self._launches[position][0].candidates, None if position else self._deadline
+        if deadline is not None:
+            # Neighbours in a list are alike, so a seeded shuffle sees more of the space in the time.
+            indices = sorted(random.Random(0).sample(indices, len(indices)), key=lambda i: i != self._incumbent)
+        waiting: dict[int, Future[Built]] = {}
+        for index in indices:
+            if order := candidates[index].order:
+                waiting[index] = self._tools.pool.submit(order)
+            else:
+                yield index, candidates[index].refusal
+        while waiting:
+            can_stop = deadline is not None and self._has_quorum() and self._incumbent not in waiting
+            remaining = deadline - time.monotonic() if deadline is not None and can_stop else None
+            if remaining is not None and remaining <= 0:
+                self._cut_short = True
+                for future in waiting.values():
+                    future.cancel()
+                return
+            done, _ = wait(waiting.values(), remaining, FIRST_COMPLETED)
+            if (ready := next((index for index, future in waiting.items() if future in done), None)) is not None:
+                yield ready, waiting.pop(ready).result().reason
+
+    def _has_quorum(self) -> bool:
+        result = tally(self._screenings[0].trials)
+        return len(result.right) >= (1 if result.checked == REFERENCE else _QUORUM)
+
+    def _select(self, position: int) -> None:
+        plan, handle = self._launches[position]
+
+        def fetch(index: int) -> tuple[str, Mapping[str, bytes]]:
+            order = plan.candidates[index].order
+            assert order is not None
+            binary = self._tools.pool.submit(order).result().binary
+            return binary.key, self._tools.store.read_files(binary, assembly=False)
+
+        self._rig.select(handle, fetch)
+
+    def _measure(self, indices: list[int], repeats: int, first: Mapping[int, list[float]]) -> dict[int, list[float]]:
+        result = self._rig.time(indices, repeats, sum(max(first[index]) for index in indices))
+        if not isinstance(result, Fault):
+            return result
+        if len(indices) == 1:
+            self._rejected[self._names[indices[0]]] = result.reason
+            return {}
+        # There is no telling which one failed, so each is timed alone.
+        return {i: samples for index in indices for i, samples in self._measure([index], repeats, first).items()}
+
+    def _index_of(self, winner: Winner) -> int | None:
+        return next((i for i, c in enumerate(self._plan.candidates) if c.config == winner.config), None)
+
+    def _winner(self, best: int, checked: str, timings: Mapping[int, Timing]) -> Winner:
+        plan = self._plan
+        trials = [
+            {"config": plan.candidates[index].config, "time_us": round(timing.time, 3), "samples": len(timing.samples)}
+            for index, timing in sorted(timings.items(), key=lambda item: item[1].time)
+        ]
+        return Winner(
+            problem=plan.problem,
+            target=plan.target.name,
+            device=plan.target.device,
+            config=plan.candidates[best].config,
+            checked=checked,
+            time_us=round(timings[best].time, 3),
+            spread_us=round(timings[best].spread, 3),
+            declared=plan.declares_configs,
+            search="" if self._cut_short else search_digest(self._launches),
+            trials=trials,
+            rejected=self._rejections(),
+        )
+
+    def _rejections(self) -> list[dict[str, Any]]:
+        tried = {name for screening in self._screenings for name in screening.trials}
+        return [
+            {"config": c.config, "reason": self._rejected[c.name], "stage": "trial" if c.name in tried else "build"}
+            for c in self._plan.candidates
+            if c.name in self._rejected
+        ]
+
+    def _finish(self, winner: Winner | None = None, error: str | None = None, disputed: bool = False) -> Finding:
+        for screening in () if self._cut_short else self._screenings:
+            screening.forget()
+        trials = sum(screening.performed for screening in self._screenings)
+        return Finding(self._plan, winner, error=error, disputed=disputed, rejected=self._rejections(), trials=trials)

@@ -1,0 +1,47 @@
+"""A launch made ready for trials. This runs in a worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ktool.build.space import Call, Space
+from ktool.compat import kernels
+from ktool.compat.closure import Closure
+from ktool.launches import Checks
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One config's call, with nothing left to work out but where its binary comes from."""
+
+    call: Call
+    source: Any  # what Triton compiles or, in the interpreter, the function to run
+    values: list[Any]  # one for each parameter
+
+
+@dataclass(frozen=True)
+class Subject:
+    arguments: dict[str, Any]
+    entrant: Callable[[int], Entrant]
+    checks: Checks = field(default_factory=Checks)
+    has_dot: bool = True
+    zeroed: tuple[str, ...] = ()
+    pre_hook: Any = None  # the autotuner's, which run around each trial and at no other time
+    post_hook: Any = None
+    place: str = ""
+
+
+def subject_of(space: Space) -> Subject:
+    interpreted = kernels.is_interpreted(space.function)
+
+    def entrant(index: int) -> Entrant:
+        call = space.call(index)
+        named = kernels.with_defaults(space.function, call.arguments)
+        source = space.function if interpreted else kernels.request_for(space.function, call.arguments).source
+        return Entrant(call, source, [named[name] for name in kernels.parameters(space.function)])
+
+    has_dot = interpreted or any(name.startswith("dot") for name in Closure(space.function).attributes)
+    zeroed, pre_hook, post_hook = kernels.trial_hooks(space.autotuner)
+    return Subject(
+        space.arguments, entrant, space.launch.checks, has_dot, zeroed, pre_hook, post_hook, space.launch.place
+    )

@@ -1,0 +1,53 @@
+"""What running a config showed, and which configs that shows to be right."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ktool.store.records import UNCHECKED
+
+REFERENCE = "reference"
+AGREEMENT = "agreement"
+
+
+@dataclass(frozen=True)
+class Trial:
+    fault: str | None = None  # it did not run to the end, or it differs from the reference
+    group: str | None = None  # REFERENCE, or the first config that gave these outputs
+    differences: dict[str, str] = field(default_factory=dict)  # from each earlier group
+    wrote: bool = True
+    samples: list[float] = field(default_factory=list)  # microseconds
+
+
+@dataclass(frozen=True)
+class Tally:
+    right: list[str]
+    wrong: dict[str, str]  # with the reasons
+    checked: str = UNCHECKED
+    dispute: str | None = None  # why no config can be shown right, although some ran
+
+
+def tally(trials: Mapping[str, Trial]) -> Tally:
+    """Judge configs, given by name, against the reference or else by strict majority of those that ran."""
+    wrong = {name: trial.fault for name, trial in trials.items() if trial.fault}
+    ran = {name: trial for name, trial in trials.items() if not trial.fault}
+    if not ran:
+        return Tally([], wrong)
+    groups = Counter(trial.group or "" for trial in ran.values()).most_common()
+    leader, size = groups[0]
+    if leader == REFERENCE:
+        return Tally(list(ran), wrong, REFERENCE)
+
+    def difference(group: str) -> str:
+        return trials[group].differences.get(leader) or trials[leader].differences[group]
+
+    if size * 2 <= len(ran):
+        rival = groups[1][0]
+        dispute = f"no majority of its {len(ran)} configs agree; between [{leader}] and [{rival}], {difference(rival)}"
+        return Tally([], wrong, dispute=dispute)
+    if not trials[leader].wrote:
+        return Tally([], wrong, dispute="most of its configs change no argument, so there is nothing to check")
+    for name, trial in ran.items():
+        if trial.group != leader:
+            wrong[name] = f"against the majority, {difference(trial.group or '')}"
+    return Tally([name for name in ran if name not in wrong], wrong, AGREEMENT if size > 1 else UNCHECKED)

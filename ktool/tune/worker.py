@@ -1,0 +1,93 @@
+"""The worker that has the GPU, or the interpreter in its place."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ktool.build.planner import Planner
+from ktool.build.plans import Candidate, Plan
+from ktool.build.space import Space
+from ktool.compat import binaries, gpu
+from ktool.compat.standin import stand_in_for
+from ktool.errors import InputError, KtoolError, NoGpuError, describe
+from ktool.launches import Declared, Launch
+from ktool.targets import Target
+from ktool.tune.bench import Bench
+from ktool.tune.rig import Fault
+from ktool.tune.subject import subject_of
+from ktool.variants import JIT
+
+
+class BenchHost:
+    """Holds the bench of one launch at a time, and turns a config's failure into an answer."""
+
+    device = "cuda"
+    bench: Bench | None = None
+
+    def trial(self, method: str, *args: Any) -> Any:
+        try:
+            return getattr(self.bench, method)(*args)
+        except KtoolError:
+            raise
+        except Exception as error:
+            text = str(error) if binaries.is_out_of_resources(error) else describe(error.__cause__ or error)
+            return Fault(text.strip().splitlines()[0], fatal=not self._device_works())
+
+    def _device_works(self) -> bool:
+        """After a fault on the GPU, every call in this process fails."""
+        try:
+            return bool(torch.ones(1, device=self.device).item())
+        except RuntimeError:
+            return False
+
+
+class GpuWorker(BenchHost):
+    def __init__(self, declarations: Sequence[Declared]) -> None:
+        self._target = self._find_target()
+        self._makers = [make for d in declarations for make in d.launches(self._target, self.device)]
+        gpu.provide_scratch_memory(self.device)
+
+    def target(self) -> Target:
+        return self._target
+
+    def plan(self, consumer: str) -> list[Plan]:
+        planner = Planner(self._target)
+        return [planner.for_jit(Space(_tunable(make))) for make in self._makers]
+
+    def open(self, launch: int) -> None:
+        self.bench = None  # its memory goes before the next launch's comes
+        self.bench = Bench(subject_of(Space(self._makers[launch]())), self.device)
+
+    def _find_target(self) -> Target:
+        if target := gpu.local_target():
+            return target
+        raise NoGpuError(
+            "tuning needs a GPU, and torch finds none. Build here with `ktool compile`, check the kernels here "
+            "with `ktool autotune --interpret`, and run this on a machine that has one."
+        )
+
+
+class InterpreterWorker(GpuWorker):
+    """Started with TRITON_INTERPRET=1."""
+
+    device = "cpu"
+
+    def __init__(self, declarations: Sequence[Declared], target: Target) -> None:
+        self._target = target
+        stand_in_for(target)
+        super().__init__(declarations)
+
+    def plan(self, consumer: str) -> list[Plan]:
+        spaces = (Space(_tunable(make)) for make in self._makers)
+        return [Plan(s.problem, s.launch.label, self._target, JIT, list(map(Candidate, s.configs))) for s in spaces]
+
+    def _find_target(self) -> Target:
+        return self._target
+
+
+def _tunable(make: Callable[[], Launch]) -> Launch:
+    launch = make()
+    if launch.grid is None:
+        raise InputError(f'{launch.place}: running a kernel takes a grid. Give one, like grid = "cdiv(n, BLOCK)".')
+    return launch

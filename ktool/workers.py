@@ -1,0 +1,212 @@
+"""Worker processes for code that can abort or hang: user modules, the compiler and GPU trials."""
+
+import contextlib
+import fcntl
+import functools
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Self
+
+from ktool.errors import KtoolError
+from ktool.settings import SERVE_VARIABLE
+from ktool.units import format_duration
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+
+
+class WorkerLostError(KtoolError):
+    """The worker died, or was killed for taking too long."""
+
+    def __init__(self, cause: str, *, timed_out: bool = False) -> None:
+        super().__init__(cause)
+        self.timed_out = timed_out
+
+
+class Crew:
+    """The workers of one job and their scratch folder. Leaving the `with` block ends both, whatever is running."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="ktool-", ignore_cleanup_errors=True)
+        self.scratch = Path(self._folder.name)
+        self._workers: list[Worker] = []
+        self._lock = threading.Lock()
+        self._dismissed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._dismissed = True
+        for worker in self._workers:
+            worker.kill()
+        self._folder.cleanup()
+
+    def start(
+        self, service: str, *args: Any, environment: Mapping[str, str] = {}, preload: str = "", logged: bool = False
+    ) -> "Worker":
+        """Start a process that holds `service(*args)`, where `service` is written `module:Class`.
+
+        With `preload`, it is forked from a server that has imported that module. Its output goes to stderr or,
+        if `logged`, to `Worker.output`.
+        """
+        with self._lock:
+            if self._dismissed:
+                raise WorkerLostError("was stopped")
+            log = self.scratch / f"{len(self._workers)}.log" if logged else None
+            # Nothing that a worker makes up or half finishes may reach the user's own caches.
+            private = {
+                "TRITON_CACHE_DIR": str(self.scratch / "triton"),
+                "TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "inductor"),
+                "FLAGGEMS_CACHE_DIR": str(self.scratch / f"flaggems-{len(self._workers)}"),
+                "TMPDIR": str(self.scratch),
+            }
+            self._workers.append(Worker(service, args, {**private, **environment}, preload, log))
+            return self._workers[-1]
+
+
+class Worker:
+    """One object in another process. One thread at a time may call it."""
+
+    def __init__(
+        self, service: str, args: tuple[Any, ...], environment: dict[str, str], preload: str, log: Path | None
+    ) -> None:
+        context: Any = multiprocessing.get_context("forkserver" if preload else "spawn")
+        if preload:
+            context.set_forkserver_preload([preload])
+        os.environ.pop(SERVE_VARIABLE, None)
+        self._log = log
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, service, args, environment, log))
+        self._process.start()
+        theirs.close()
+
+    def call(
+        self, method: str, *args: Any, timeout: float | None = None, answer: Callable[[Any], Any] | None = None
+    ) -> Any:
+        """Call a method of the service. `answer` replies to what it passes to `ask_parent`, and may call it again."""
+        if self._log:
+            self._log.write_bytes(b"")
+        message: tuple[str, Any] = "call", (method, args)
+        while True:
+            kind, value = self._exchange(message, timeout)
+            if kind == "return":
+                return value
+            if kind == "raise":
+                raise value
+            assert answer is not None
+            message = "answer", answer(value)
+
+    def _exchange(self, message: Any, timeout: float | None) -> Any:
+        try:
+            self._pipe.send(message)
+            if self._pipe.poll(timeout):
+                return self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join(1)
+            code = self._process.exitcode
+            self.kill()
+            ending = (
+                f"was killed by {signal.Signals(-code).name}" if code and code < 0 else f"exited with status {code}"
+            )
+            raise WorkerLostError(ending) from None
+        self.kill()
+        raise WorkerLostError(f"did not finish within {format_duration(timeout or 0)}", timed_out=True)
+
+    @property
+    def output(self) -> str:
+        """What the last call printed."""
+        return self._log.read_text(errors="replace") if self._log else ""
+
+    def kill(self) -> None:
+        """End the worker and whatever it started."""
+        if self._process.is_alive():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class _Servant:
+    """The worker's end of the pipe."""
+
+    def __init__(self, pipe: "Connection[Any, Any]", service: str, args: tuple[Any, ...], log: Path | None) -> None:
+        self.pipe, self.log = pipe, log
+        self.lock = threading.RLock()
+        self._service, self._args = service, args
+
+    @functools.cached_property
+    def _instance(self) -> Any:
+        module, _, name = self._service.partition(":")
+        return getattr(importlib.import_module(module), name)(*self._args)
+
+    def serve_until_answered(self) -> Any:
+        while True:
+            kind, value = self.pipe.recv()
+            if kind == "answer":
+                return value
+            reply = self._reply_to(*value)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            self.pipe.send(reply)
+
+    def _reply_to(self, method: str, args: tuple[Any, ...]) -> tuple[str, Any]:
+        try:
+            return "return", getattr(self._instance, method)(*args)
+        except KtoolError as error:
+            return "raise", error
+        except Exception:
+            return "raise", KtoolError(f"a worker failed, which is a bug in ktool:\n{traceback.format_exc()}")
+
+
+_servant: _Servant
+
+
+def ask_parent(question: Any) -> Any:
+    """From inside a call: send `question` to the caller's `answer` and wait for the reply."""
+    with _servant.lock:
+        _servant.pipe.send(("ask", question))
+        return _servant.serve_until_answered()
+
+
+def own_output() -> str:
+    """From inside a call: what it has printed so far, C++ diagnostics included."""
+    sys.stderr.flush()
+    return _servant.log.read_text(errors="replace") if _servant.log else ""
+
+
+def _serve(
+    pipe: "Connection[Any, Any]", service: str, args: tuple[Any, ...], environment: dict[str, str], log: Path | None
+) -> None:
+    global _servant
+    _servant = _Servant(pipe, service, args, log)
+    os.set_inheritable(pipe.fileno(), False)
+    _die_with_parent()
+    os.environ.update(environment)
+    if log:
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    os.dup2(2, 1)
+    with contextlib.suppress(EOFError, ConnectionError):
+        _servant.serve_until_answered()
+
+
+def _die_with_parent() -> None:
+    """Have the kernel kill this process group when the parent goes, which works even while C++ holds the GIL."""
+    os.setsid()
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, fcntl.fcntl(parent.sentinel, fcntl.F_GETFL) | os.O_ASYNC)
