@@ -55,8 +55,13 @@ def describe(error: BaseException) -> str:
 
 
 def failure_in_user_code(error: BaseException) -> str:
-    """What was raised, and the last line outside installed packages that it passed."""
-    own = __file__.removesuffix("errors.py")
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((own, "<"))]
-    frames = [frame for frame in frames if "-packages/" not in frame.filename] or frames
+    """What was raised, and the last line of the user's own files that it passed; failing that, of any library."""
+    ours, standard = __file__.removesuffix("errors.py"), traceback.__file__.removesuffix("traceback.py")
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith((ours, "<"))
+    ]
+    installed = [frame for frame in frames if "-packages/" in frame.filename]
+    frames = [
+        frame for frame in frames if frame not in installed and not frame.filename.startswith(standard)
+    ] or installed
     return describe(error) + (f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else "")

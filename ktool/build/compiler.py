@@ -44,4 +44,4 @@ class Compiler:
 
 def _failure(order: Order, reason: str, error: Any = None) -> Binary:
     name, message = (type(error).__name__, binaries.error_text(error)) if error else ("", "")
-    return Binary(order.variant, order.config, Verdict(FAILED, reason, name, message))
+    return Binary(order.variant, order.config, Verdict(FAILED, order.in_users_terms(reason), name, message))

@@ -7,7 +7,8 @@ from typing import Any
 from ktool.build.plans import Candidate, Order, Plan
 from ktool.build.space import Space
 from ktool.compat import kernels
-from ktool.compat.diagnosis import place_of
+from ktool.compat.closure import Closure
+from ktool.compat.diagnosis import original_places, place_of
 from ktool.compat.requests import Request
 from ktool.compat.standin import stand_in_for
 from ktool.compat.transport import pack
@@ -49,30 +50,33 @@ class Planner:
         else:
             calls = [(space.function, space.call(index).arguments) for index in range(len(space.configs))]
         try:
-            requests = requests_under_torch_compile(calls)
-            candidates = [self._among(requests, config) for config in space.configs]
+            requests, originals = requests_under_torch_compile(calls), Closure(space.function).functions
+            candidates = [self._among(requests, config, originals) for config in space.configs]
         except Exception as error:
             candidates = [Candidate(config, refusal=short_reason(error)) for config in space.configs]
         return Plan(space.problem, space.launch.label, self._target, INDUCTOR, candidates)
 
-    def candidate(self, request: Request, config: Config) -> Candidate:
+    def candidate(self, request: Request, config: Config, originals: Sequence[Any] = ()) -> Candidate:
         variant = request.variant
         if variant.identity not in self._orders:
             try:
                 payload = pack((request.source, vars(request.options), dict(os.environ)), request.closure)
             except Exception as error:
                 return Candidate(config, refusal=f"it reads something that cannot go to a compiler: {describe(error)}")
-            self._orders[variant.identity] = Order(variant, config, self._target, place_of(request.kernel), payload)
+            places = original_places(request.closure.functions, originals)
+            self._orders[variant.identity] = Order(
+                variant, config, self._target, place_of(request.kernel), payload, places
+            )
         return Candidate(config, self._orders[variant.identity])
 
-    def _among(self, requests: list[Request], config: Config) -> Candidate:
+    def _among(self, requests: list[Request], config: Config, originals: Sequence[Any]) -> Candidate:
         def agreement(request: Request) -> int:
             return sum(request.variant.options.get(name) == value for name, value in config.items())
 
         matching = [request for request in requests if request.variant.has_config(config)]
         if not matching:
             return Candidate(config, refusal="Inductor drops the call, as it does when a kernel writes to no argument")
-        return self.candidate(max(matching, key=agreement), config)
+        return self.candidate(max(matching, key=agreement), config, originals)
 
 
 class DeclaredPlanner:

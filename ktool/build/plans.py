@@ -16,6 +16,11 @@ class Order:
     target: Target
     place: str  # `file.py:12`
     payload: bytes
+    original_places: dict[str, str]  # where the kernel is Inductor's copy
+
+    def in_users_terms(self, reason: str) -> str:
+        place, separator, rest = reason.partition(": ")
+        return self.original_places.get(place, place) + separator + rest
 
 
 @dataclass(frozen=True)

@@ -111,4 +111,4 @@ def _loss(order: Order, lost: WorkerLostError, output: str) -> str:
     complaints = [line for line in lines if re.search("error|assert|unreachable", line, re.IGNORECASE)]
     said = "".join(f": {line[:300]}" for line in complaints[:1] or lines[-1:])
     advice = ". --compile-timeout allows longer." if lost.timed_out else said
-    return f"{order.place}: the compiler {lost}{advice}"
+    return order.in_users_terms(f"{order.place}: the compiler {lost}{advice}")

@@ -12,7 +12,7 @@ from ktool.compat.binaries import compile_afresh
 from ktool.errors import describe
 
 _MLIR_ERROR = re.compile(r"^(?:loc\(.*?\"|)([^\s\"][^\n\"]*?\.py)\"?:(\d+):\d+\)*: error: (.+)$", re.MULTILINE)
-_PTXAS_ERROR = re.compile(r"^ptxas .*?(?:line (\d+); )?(?:error|fatal) *: (.+)$", re.MULTILINE)
+_PTXAS_ERROR = re.compile(r"^ptxas\S* .*?(?:line (\d+); )?(?:error|fatal) *: (.+)$", re.MULTILINE)
 
 
 def explain(error: BaseException, log: str, files: Mapping[str, bytes], functions: Sequence[Any]) -> str:
@@ -23,9 +23,9 @@ def explain(error: BaseException, log: str, files: Mapping[str, bytes], function
     if match := _PTXAS_ERROR.search(str(error)):
         return f"{_ptx_origin(files.get('ptx', b'').decode(), int(match[1] or 0)) or place}: ptxas: {match[2]}"
     if match := _MLIR_ERROR.search(log):
-        # The first complaint is the specific one. The last only says that a pass failed.
-        printed = [line for line in log[: match.start()].splitlines() if line.strip()]
-        return f"{Path(match[1]).name}:{match[2]}: {'; '.join([*printed[:1], match[3]])}"
+        # Some passes print their complaint bare, and leave the diagnostic to say only that a pass failed.
+        is_vague = match[3].startswith("Failures have been detected")
+        return f"{Path(match[1]).name}:{match[2]}: {log.strip().splitlines()[0] if is_vague else match[3]}"
     return f"{place}: {describe(error)}"
 
 
@@ -49,6 +49,17 @@ def place_of(function: Any, line_in_function: int = 1) -> str:
     decorators = next((n for n, line in enumerate(function.raw_src) if line.lstrip().startswith("def ")), 0)
     line = function.starting_line_number + decorators + line_in_function - 1
     return f"{Path(function.fn.__code__.co_filename).name}:{line}"
+
+
+def original_places(copies: Sequence[Any], originals: Sequence[Any]) -> dict[str, str]:
+    """For each line of Inductor's copies of some functions, the line that the user wrote."""
+    by_name = {function.__name__: function for function in originals}
+    return {
+        place_of(function, line): place_of(by_name[function.__name__], line)
+        for function in copies
+        if function.__name__ in by_name
+        for line in range(1, len(function.src.splitlines()) + 1)
+    }
 
 
 def _ptx_origin(ptx: str, line: int) -> str | None:

@@ -140,10 +140,8 @@ def request_for(function: Any, arguments: Mapping[str, Any], types: Mapping[str,
     # A copy has no memory of earlier launches, so it always asks.
     fresh = copy.copy(function)
     fresh.device_caches = defaultdict(fresh.create_binder)
-    function.cache_key  # noqa: B018  (hashed in the order that a real run would hash it)
-    fresh.hash = function.hash
     request = request_made_by(lambda: _stock_run(fresh, grid=None, warmup=True, **arguments))
-    request.source.fn = function
+    request.source.fn, function.hash, function.used_global_vals = function, fresh.hash, fresh.used_global_vals
     if not types:
         return request
     request.source.signature = request.source.signature | dict(types)

@@ -5,6 +5,7 @@ These pickles go from one of ktool's processes to another. None is ever stored.
 
 import contextlib
 import io
+import marshal
 import sys
 import threading
 import types
@@ -39,6 +40,8 @@ class _KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._closure = closure
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
         # State is set after the object exists, which lets functions and modules refer to each other.
         if isinstance(value, types.ModuleType) and not is_library(value.__name__):
             return types.ModuleType, (value.__name__,), self._closure.attributes_of(value)

@@ -25,6 +25,9 @@ class Journal:
         self._store = store
         self._cache: Any = None
 
+    def __len__(self) -> int:
+        return int(self._attempt(len) or 0)
+
     def get(self, key: str) -> Any:
         text = self._attempt(lambda cache: cache.get(key))
         with contextlib.suppress(TypeError, ValueError):

@@ -104,6 +104,14 @@ class Winner:
     def files(self) -> dict[str, str]:
         return {}
 
+    def supersedes(self, older: "Winner") -> bool:
+        """Whether a winner under the same key has no more use. One from a quite different config list still has."""
+        if self.checked == UNCHECKED:
+            return False
+        ran_in_both = any(trial["config"] == self.config for trial in older.trials)
+        judged = any(trial["config"] == older.config for trial in (*self.trials, *self.rejected))
+        return ran_in_both or judged
+
     def covers(self, variant: Variant) -> bool:
         """Whether `variant` is of the kernel and target that this winner was chosen for."""
         if (variant.kernel, variant.target) != (self.kernel, self.target):

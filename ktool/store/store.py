@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ktool.digests import digest_bytes
+from ktool.digests import digest, digest_bytes
 from ktool.errors import DamageError, InputError, KtoolError
 from ktool.store import records
 from ktool.store.records import UNCHECKED, Binary, Problem, Record, Winner
@@ -113,6 +113,9 @@ class Store:
     def put_winner(self, winner: Winner) -> None:
         with self.writing():
             self._publish(self.path(winner), records.encode(winner))
+            for older in self.winners(winner.kernel, winner.key):
+                if self.path(older) != self.path(winner) and winner.supersedes(older):
+                    self.path(older).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[None]:
@@ -134,7 +137,7 @@ class Store:
     def path(self, record: Record) -> Path:
         if isinstance(record, Winner):
             # A search and a stock run have a place each, so neither overwrites the other.
-            slot = "0" * 16 if record.trials else record.problem.space
+            slot = digest(record.problem.space, bool(record.trials))
             return self._record_path("winners", record.kernel, record.key, slot)
         return self._record_path("binaries", record.kernel, *record.variant.identity)
 

@@ -55,7 +55,7 @@ def tune(declarations: Sequence[Declared], store: Store, options: TuneOptions, p
 def _search_all(plans: list[Plan], rig: Rig, tools: Tools, options: TuneOptions) -> list[Finding]:
     groups: defaultdict[str, list[Planned]] = defaultdict(list)
     for position, plan in enumerate(plans):
-        groups[plan.problem.key_on(plan.target.device)].append((plan, position))
+        groups[_group(plan)].append((plan, position))
     findings = {}
     for key, launches in groups.items():
         if not options.force and (winner := settled_winner(tools.store, launches)):
@@ -73,6 +73,11 @@ def _search_all(plans: list[Plan], rig: Rig, tools: Tools, options: TuneOptions)
 
 
 def _only_winners(plans: list[Plan], findings: list[Finding]) -> list[Plan]:
-    configs = {finding.winner.key: finding.winner.config for finding in findings if finding.winner}
-    narrowed = (plan.only(configs.get(plan.problem.key_on(plan.target.device))) for plan in plans)
+    configs = {_group(finding.plan): finding.winner.config for finding in findings if finding.winner}
+    narrowed = (plan.only(configs.get(_group(plan))) for plan in plans)
     return [plan for plan in narrowed if plan.candidates]
+
+
+def _group(plan: Plan) -> str:
+    """Launches that one winner will serve."""
+    return plan.problem.key_on(plan.target.device) + plan.problem.space

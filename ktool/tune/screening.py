@@ -22,11 +22,11 @@ class Screening:
 
     def resume(self) -> None:
         """Take up the trials of an earlier search, as far as they are all there."""
-        while self._journal and (saved := self._journal.get(self._journal_key())):
+        while self._journal is not None and (saved := self._journal.get(self._journal_key())):
             self.trials[saved["name"]] = Trial(**saved["trial"])
 
     def forget(self) -> None:
-        if self._journal:
+        if self._journal is not None:
             for position in range(len(self.names)):
                 self._journal.forget(f"{self._key}-{position}")
 
@@ -41,7 +41,7 @@ class Screening:
             timed = self._rig.time([index], FIRST_SAMPLES)
             result = timed if isinstance(timed, Fault) else replace(result, samples=timed[index])
         trial = Trial(fault=result.reason) if isinstance(result, Fault) else result
-        if self._journal:
+        if self._journal is not None:
             self._journal.put(self._journal_key(), {"name": name, "trial": asdict(trial)})
         self.trials[name] = trial
         self.performed += 1

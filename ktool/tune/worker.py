@@ -9,6 +9,7 @@ from ktool.build.planner import Planner
 from ktool.build.plans import Candidate, Plan
 from ktool.build.space import Space
 from ktool.compat import binaries, gpu
+from ktool.compat.interpreter import mend_interpreter
 from ktool.compat.standin import stand_in_for
 from ktool.errors import InputError, KtoolError, NoGpuError, describe
 from ktool.launches import Declared, Launch
@@ -76,6 +77,7 @@ class InterpreterWorker(GpuWorker):
     def __init__(self, declarations: Sequence[Declared], target: Target) -> None:
         self._target = target
         stand_in_for(target)
+        mend_interpreter()
         super().__init__(declarations)
 
     def plan(self, consumer: str) -> list[Plan]:
