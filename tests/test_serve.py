@@ -71,7 +71,7 @@ def test_every_kind_of_argument_hits_in_the_jit(ktool):
     program = """
 import json, no_gpu, torch, every_argument
 every_argument.launch_all(torch.empty(192), torch.empty(32, dtype=torch.float16))
-print(json.dumps({"launched": no_gpu.launched}))
+print(json.dumps({"launched": no_gpu.launched}, default=str))
 """
     result = ktool.serve("-c", program)
     assert (result.report["served"], result.report["compiled"]) == (4, 0)
@@ -150,7 +150,8 @@ def test_a_binary_that_saw_no_target_is_neither_stored_nor_served(ktool):
     program = """
 import no_gpu, torch, triton, target_branch
 from triton.backends.compiler import GPUTarget
-source = triton.compiler.ASTSource(target_branch.report_target, {"dst": "*i32"}, attrs={(0,): [["tt.divisibility", 16]]})
+aligned = {(0,): [["tt.divisibility", 16]]}
+source = triton.compiler.ASTSource(target_branch.report_target, {"dst": "*i32"}, attrs=aligned)
 no_gpu.Driver.get_current_target = lambda self: GPUTarget("hip", "gfx942", 64)
 print("222" in triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ttir"])
 """

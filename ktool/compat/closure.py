@@ -158,6 +158,8 @@ class Closure:
             return self._describe_function(value)
         if isinstance(value, types.MethodType | BoundConstexprFunction):
             return self._describe((value.__self__, value.__func__))
+        if type(value).__name__ == "InterpretedFunction":
+            return self._describe(value.fn)
         if isinstance(value, property):
             return self._describe(value.fget)
         if isinstance(value, functools.partial):

@@ -6,6 +6,7 @@ be had by running it. It runs here on fake CUDA tensors, and stops before it wou
 
 import functools
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,8 +24,17 @@ _loaded: list[Any] = []
 
 
 def requests_under_torch_compile(calls: Sequence[tuple[Any, Mapping[str, Any]]]) -> list[Request]:
-    """The requests for a graph that makes these calls: each a kernel and its arguments, all with the same tensors."""
+    """The requests that these calls lead to. Each is a kernel and its arguments, and all have the same tensors."""
     _prepare()
+    # Within one graph, Inductor takes calls that differ only in options such as num_warps for the same kernel.
+    graphs = defaultdict(list)
+    for kernel, arguments in calls:
+        options = {name: value for name, value in arguments.items() if name not in kernel.arg_names}
+        graphs[repr(options)].append((kernel, arguments))
+    return [request for graph in graphs.values() for request in _requests_of_graph(graph)]
+
+
+def _requests_of_graph(calls: Sequence[tuple[Any, Mapping[str, Any]]]) -> list[Request]:
     from torch._inductor.compile_fx import compile_fx
 
     first = calls[0][1]

@@ -40,7 +40,7 @@ def subject_of(space: Space) -> Subject:
         source = space.function if interpreted else kernels.request_for(space.function, call.arguments).source
         return Entrant(call, source, [named[name] for name in kernels.parameters(space.function)])
 
-    has_dot = interpreted or any(name.startswith("dot") for name in Closure(space.function).attributes)
+    has_dot = any(name.startswith("dot") for name in Closure(space.function).attributes)
     zeroed, pre_hook, post_hook = kernels.trial_hooks(space.autotuner)
     return Subject(
         space.arguments, entrant, space.launch.checks, has_dot, zeroed, pre_hook, post_hook, space.launch.place

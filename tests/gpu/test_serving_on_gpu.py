@@ -75,4 +75,6 @@ print(results)
     served = ktool.serve(program)
     ktool.forget_stock_caches()
     assert served.out == ktool.execute(sys.executable, program).out == "[800, 800, 800, 1600]\n"
-    assert counts(served) == NOTHING
+    assert (served.report["winners"], served.report["trials"]) == (2, 0)
+    # Inductor does make a kernel of its own out of the hook's `zero_()`.
+    assert [miss["kernel"] for miss in served.report["misses"] if not miss["kernel"].startswith("triton_")] == []

@@ -1,7 +1,4 @@
 """MODE 1 aborts the compiler, 2 makes it exit and 3 hangs it."""
-import os
-import time
-
 import triton
 import triton.language as tl
 
@@ -10,12 +7,14 @@ print("this module prints on import")
 
 @triton.constexpr_function
 def misbehave(mode):
+    import os as system, time as clock  # Triton refuses a global module's functions
+
     if mode == 1:
-        os.abort()
+        system.abort()
     if mode == 2:
-        os._exit(7)
+        system._exit(7)
     if mode == 3:
-        time.sleep(600)
+        clock.sleep(600)
     return mode
 
 

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadgroup
+
+.PHONY: demo test lint completions
+
+demo: export KTOOL_CACHE_DIR ?= $(CURDIR)/build/demo-store
+demo: $(VENV)/installed
+	$(BIN)/ktool compile examples/ktool.toml -t sm_90,gfx942
+	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then \
+		$(BIN)/ktool autotune examples/ktool.toml && $(BIN)/ktool run --strict -- $(BIN)/python examples/softmax.py; \
+	else echo "There is no GPU here, so the demo does not tune."; fi
+	$(BIN)/ktool cache ls
+
+test: $(VENV)/installed
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+completions: $(VENV)/installed
+	_KTOOL_COMPLETE=source_bash $(BIN)/ktool > completions/ktool.bash
+	_KTOOL_COMPLETE=source_zsh $(BIN)/ktool > completions/_ktool
+	_KTOOL_COMPLETE=source_fish $(BIN)/ktool > completions/ktool.fish
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

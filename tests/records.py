@@ -1,0 +1,39 @@
+"""Records and plans for tests that need no compiler."""
+
+from conftest import H100
+
+from ktool.digests import digest
+from ktool.store.records import Binary, Problem, Winner
+from ktool.variants import Variant
+
+PROBLEM = Problem("add", "source", "text", {"n": 1024}, "space")
+
+
+def variant(block, kernel="add", target="sm_90", consumer="jit", source="source"):
+    return Variant(
+        kernel=kernel,
+        target=target,
+        consumer=consumer,
+        key=digest(block, kernel, target, consumer, source),
+        fingerprint=digest(source),
+        source=source,
+        line=1,
+        functions={kernel: "text"},
+        signature={},
+        constants={"BLOCK": block},
+        options={"num_warps": 4},
+        environment={},
+        toolchain={},
+    )
+
+
+def put_binary(store, block, **options):
+    made = variant(block, **options)
+    files = {"cubin": made.key.encode() * 100, "json": b"{}", "ptx": b"// code\n" * 100}
+    return store.put_binary(Binary(made, {"BLOCK": block}), files)
+
+
+def put_winner(store, block):
+    winner = Winner(PROBLEM, "sm_90", H100, {"BLOCK": block, "num_warps": 4}, "reference", 10.0, 0.1)
+    store.put_winner(winner)
+    return winner

@@ -1,0 +1,65 @@
+"""A kernel's fingerprint changes with everything it reads, and with nothing else."""
+
+import importlib.util
+import itertools
+import pickle
+
+import pytest
+
+from ktool.compat.closure import Closure
+from ktool.compat.transport import pack
+
+HEADER = "import types, typing, triton, triton.language as tl\n"
+KERNEL = "\n@triton.jit\ndef kernel(x):\n    tl.store(x, {})\n"
+MODULE = "m = types.ModuleType('m'); m.GAIN = tl.constexpr(VALUE)"
+ROUTES = {
+    "global": ("GAIN = tl.constexpr(VALUE)", "GAIN"),
+    "module": (MODULE, "m.GAIN"),
+    "nested module": (MODULE + "; outer = types.ModuleType('outer'); outer.m = m", "outer.m.GAIN"),
+    "getattr": (MODULE, "getattr(m, 'GAIN')"),
+    "class": ("class C:\n    GAIN = tl.constexpr(VALUE)", "C.GAIN"),
+    "object": ("class C: pass\nc = C(); c.gain = VALUE; S = tl.constexpr(c)", "S.value.gain"),
+    "tuple": ("T = tl.constexpr((1, (2, VALUE)))", "T[1][1]"),
+    "dtype": ("D = [tl.int8, tl.int16, tl.int32, tl.int64][VALUE]", "tl.cast(1, D)"),
+    "default": ("G = VALUE\n@triton.jit\ndef callee(g: tl.constexpr = G):\n    return g", "callee()"),
+    "callee": ("@triton.jit\ndef callee():\n    return VALUE", "callee()"),
+    "passed on": (MODULE + "\n@triton.jit\ndef read(s: tl.constexpr):\n    return s.GAIN", "read(m)"),
+    "closure": (
+        "def make(G):\n    @triton.jit\n    def inner():\n        return G\n    return inner\n"
+        "f = make(tl.constexpr(VALUE))",
+        "f()",
+    ),
+    "constexpr function": ("D = {'g': VALUE}\n@triton.constexpr_function\ndef gain():\n    return D['g']", "gain()"),
+    "extern": ("G = VALUE\n@tl.core.extern\ndef gain(_semantic=None):\n    return tl.constexpr(G)", "gain()"),
+}
+
+_numbers = itertools.count()
+
+
+def kernel_from(folder, source):
+    path = folder / f"module_{next(_numbers)}.py"
+    path.write_text(source)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.kernel
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_constant_counts_by_any_route(tmp_path, route):
+    setup, use = ROUTES[route]
+
+    def kernel(value, above=""):
+        return kernel_from(tmp_path, HEADER + above + setup.replace("VALUE", str(value)) + KERNEL.format(use))
+
+    closure = Closure(original := kernel(2))
+    assert Closure(kernel(3)).source != closure.source
+    assert Closure(kernel(2, above="x = object()\nunused = 5\n\n")).source == closure.source
+    assert Closure(pickle.loads(pack(original, closure))).source == closure.source
+    assert closure.covered_by_key == (route in ("global", "tuple", "callee", "closure"))
+
+
+def test_a_function_passed_as_an_argument_counts_for_the_binary_and_not_for_the_winner(tmp_path):
+    kernel = kernel_from(tmp_path, HEADER + KERNEL.format(1))
+    first, second = (Closure(kernel, [kernel_from(tmp_path, HEADER + KERNEL.format(n))]) for n in (2, 3))
+    assert (first.source == second.source, first.fingerprint == second.fingerprint) == (True, False)

@@ -1,0 +1,164 @@
+"""The search, replayed on timings that record_timings.py took on a real GPU."""
+
+import itertools
+import json
+import statistics
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+
+import pytest
+from conftest import DATA
+from records import PROBLEM, variant
+
+from ktool.build.plans import Candidate, Order, Plan
+from ktool.build.pool import Built
+from ktool.store.journal import Journal
+from ktool.store.records import Binary
+from ktool.store.store import Store
+from ktool.targets import parse_target
+from ktool.tune.race import race
+from ktool.tune.rig import Fault
+from ktool.tune.search import Search, Tools, settled_winner
+from ktool.tune.trials import Trial
+
+SHAPES = json.loads((DATA / "matmul_timings.json").read_text())["microseconds"]
+RECORDED = [list(configs.values()) for configs in SHAPES.values()]
+H100 = parse_target("h100")
+
+
+class Replay:
+    """A rig, a pool and a progress display in one, with recorded samples in place of a GPU."""
+
+    def __init__(self, samples, start=0, wrong=(), stop_after=None, fails_later=None):
+        self.streams = [itertools.islice(itertools.cycle(times), start, None) for times in samples]
+        self.wrong, self.stop_after, self.fails_later = wrong, stop_after, fails_later
+        self.checked, self.launches = [], 0
+
+    def select(self, launch, fetch):
+        self.launch = launch
+
+    def check(self, index, name, groups):
+        if len(self.checked) == self.stop_after:
+            raise KeyboardInterrupt
+        self.checked.append(index)
+        return Trial(fault="wrong") if (self.launch, index) in self.wrong else Trial(group=next(iter(groups), name))
+
+    def time(self, indices, repeats, expected_us=0):
+        if expected_us and self.fails_later in indices:
+            return Fault("fault: now and then")
+        self.launches += len(indices) * repeats
+        return {index: list(itertools.islice(self.streams[index], repeats)) for index in indices}
+
+    def submit(self, order):
+        future = Future()
+        future.set_result(Built(Binary(order.variant, order.config), "cached"))
+        return future
+
+    def expect(self, activity, steps): ...
+
+    def advance(self, activity, steps=1): ...
+
+
+def launches_of(samples, count=1):
+    orders = (Order(variant(n), {"BLOCK": n}, H100, "", b"", {}) for n in range(len(samples)))
+    plan = Plan(PROBLEM, "n=1024", H100, "jit", [Candidate(order.config, order) for order in orders])
+    return [(replace(plan, setup=str(position)), position) for position in range(count)]
+
+
+def search(folder, samples, count=1, deadline=None, force=False, **behaviour):
+    store, replay = Store(folder), Replay(samples, **behaviour)
+    tools = Tools(store, replay, Journal(store), replay, force)
+    return Search(launches_of(samples, count), replay, tools, deadline).run(), replay
+
+
+def best_of(samples):
+    return min(range(len(samples)), key=lambda index: statistics.median(samples[index]))
+
+
+@pytest.mark.parametrize("samples", RECORDED, ids=SHAPES)
+def test_the_race_finds_the_best_with_a_fraction_of_the_timings(samples):
+    medians = [statistics.median(times) for times in samples]
+    for start in range(0, 60, 5):
+        replay = Replay(samples, start)
+        winner, timings = race(replay.time(range(len(samples)), 3), replay.time)
+        assert medians[winner] <= 1.015 * min(medians)
+        assert len(timings[winner].samples) == 30
+        assert replay.launches < 0.25 * sum(map(len, samples))
+
+
+def raced(samples, incumbent=None):
+    replay = Replay(samples)
+    return race(replay.time(range(len(samples)), 3), replay.time, incumbent)[0]
+
+
+def test_a_near_tie_goes_to_the_config_declared_first():
+    times = RECORDED[0][best_of(RECORDED[0])]
+    faster = {share: [time * share for time in times] for share in (0.998, 0.97)}
+    assert (raced([times, faster[0.998]]), raced([faster[0.998], times])) == (0, 0)
+    assert raced([times, faster[0.97]]) == 1
+
+
+def test_a_stored_winner_stays_unless_it_is_beaten_by_more_than_the_noise():
+    times = RECORDED[0][best_of(RECORDED[0])]
+    assert raced([[time * 0.993 for time in times], times], incumbent=1) == 1
+    assert raced([[time * 0.95 for time in times], times], incumbent=1) == 0
+
+
+def test_one_disturbed_sample_does_not_drop_the_best():
+    assert raced([[20.0] * 60, [500.0, 500.0] + [10.0] * 58]) == 1
+
+
+def test_a_search_is_stored_and_settled(tmp_path):
+    samples = RECORDED[0]
+    finding, _ = search(tmp_path, samples)
+    assert (finding.winner.config, finding.winner.checked) == ({"BLOCK": best_of(samples)}, "agreement")
+    assert settled_winner(Store(tmp_path), launches_of(samples)) == finding.winner
+    assert settled_winner(Store(tmp_path), launches_of(samples[:-1])) is None
+
+
+def test_a_forced_search_keeps_the_stored_winner_on_a_tie(tmp_path):
+    search(tmp_path, [[11.0], [10.0]])
+    assert search(tmp_path, [[10.0], [10.02]], force=True)[0].winner.config == {"BLOCK": 1}
+    assert len(list(Store(tmp_path).winners("add"))) == 1
+
+
+def test_a_winner_must_be_right_on_every_launch_of_its_key(tmp_path):
+    best = best_of(RECORDED[0])
+    finding, _ = search(tmp_path, RECORDED[0], count=2, wrong=[(1, best)])
+    assert finding.winner.config != {"BLOCK": best}
+    assert finding.rejected == [{"config": {"BLOCK": best}, "reason": "at n=1024, wrong", "stage": "trial"}]
+
+
+def test_a_config_that_fails_in_a_later_round_is_dropped(tmp_path):
+    finding, _ = search(tmp_path, [[10.0], [10.5], [50.0]], fails_later=0)
+    assert (finding.winner.config, finding.rejected[0]["reason"]) == ({"BLOCK": 1}, "fault: now and then")
+
+
+def test_no_winner_is_stored_when_every_config_is_wrong(tmp_path):
+    finding, _ = search(tmp_path, [[1.0], [2.0]], wrong=[(0, 0), (0, 1)])
+    assert (finding.winner, list(Store(tmp_path).winners("add"))) == (None, [])
+    assert "every config was rejected" in finding.error
+
+
+@pytest.mark.parametrize(("damage", "resumed"), [(None, 30), (b"not a database" * 99, 0)])
+def test_an_interrupted_search_resumes(tmp_path, damage, resumed):
+    samples = RECORDED[0]
+    with pytest.raises(KeyboardInterrupt):
+        search(tmp_path, samples, stop_after=30)
+    if damage:
+        for path in (tmp_path / "work").iterdir():
+            path.unlink()
+        (tmp_path / "work" / "cache.db").write_bytes(damage)
+    finding, replay = search(tmp_path, samples)
+    assert replay.checked == list(range(resumed, len(samples)))
+    assert finding.winner.config == {"BLOCK": best_of(samples)}
+
+
+def test_a_spent_budget_gives_a_checked_winner_that_a_later_search_improves_on(tmp_path):
+    samples = RECORDED[0]
+    partial, replay = search(tmp_path, samples, deadline=time.monotonic())
+    assert (len(replay.checked), partial.winner.checked) == (3, "agreement")
+    assert settled_winner(Store(tmp_path), launches_of(samples)) is None
+    whole, replay = search(tmp_path, samples)
+    assert (len(replay.checked), whole.winner.config) == (len(samples) - 3, {"BLOCK": best_of(samples)})
