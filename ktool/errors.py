@@ -55,13 +55,20 @@ def describe(error: BaseException) -> str:
 
 
 def failure_in_user_code(error: BaseException) -> str:
-    """What was raised, and the last line of the user's own files that it passed; failing that, of any library."""
+    """What was raised, and where."""
+    place = _users_line_in(traceback.extract_tb(error.__traceback__))
+    return describe(error).strip().partition("\n")[0] + (f" (at {place})" if place else "")
+
+
+def users_line() -> str | None:
+    """Where the user's code is right now."""
+    return _users_line_in(traceback.extract_stack())
+
+
+def _users_line_in(stack: traceback.StackSummary) -> str | None:
+    """The innermost line in the user's own files; failing that, in any installed package."""
     ours, standard = __file__.removesuffix("errors.py"), traceback.__file__.removesuffix("traceback.py")
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith((ours, "<"))
-    ]
+    frames = [frame for frame in stack if not frame.filename.startswith((ours, "<"))]
     installed = [frame for frame in frames if "-packages/" in frame.filename]
-    frames = [
-        frame for frame in frames if frame not in installed and not frame.filename.startswith(standard)
-    ] or installed
-    return describe(error) + (f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else "")
+    own = [frame for frame in frames if frame not in installed and not frame.filename.startswith(standard)]
+    return next((f"{frame.filename}:{frame.lineno}" for frame in reversed(own or installed)), None)

@@ -10,6 +10,7 @@ from ktool.errors import InputError
 
 STORE_VARIABLE = "KTOOL_CACHE_DIR"
 SERVE_VARIABLE = "KTOOL_SERVE"
+WORKER_VARIABLE = "KTOOL_WORKER"  # set in ktool's own workers, where a call of `ktool.enable` is to do nothing
 
 
 def read_manifest_table(path: Path) -> dict[str, Any]:

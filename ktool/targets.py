@@ -22,6 +22,7 @@ class Target:
     l2_cache: int
     threads_per_sm: int
     threads_per_block: int = 1024
+    any_model: bool = False  # it was named by its architecture, and `device` is just a typical one
 
     @property
     def backend(self) -> str:
@@ -64,6 +65,7 @@ def parse_target(text: str, supported: Collection[str] = ARCHITECTURES) -> Targe
     if name not in supported:
         nearest = ", ".join(_nearest(name, supported))
         raise InputError(f"this Triton cannot build for '{text}'. The nearest targets are {nearest}.")
+    any_model = model is None
     model = model or next((model for model in MODELS.values() if model.arch == name), _UNLISTED)
     limits = ARCHITECTURES[name]
     target = Target(
@@ -74,6 +76,7 @@ def parse_target(text: str, supported: Collection[str] = ARCHITECTURES) -> Targe
         memory=model.memory_gib << 30,
         l2_cache=model.l2_mib << 20,
         threads_per_sm=limits.threads_per_sm,
+        any_model=any_model,
     )
     if warp_size not in (None, target.warp_size):
         raise InputError(f"'{text}': a warp on {name} has {target.warp_size} threads. Write just '{name}'.")

@@ -26,8 +26,8 @@ class Variant:
     key: str  # Triton's own
     fingerprint: str  # of everything the kernel reads, which Triton's key does not always cover
     source: str  # the same, less the values of arguments
-    line: int
     functions: dict[str, str]  # digests of the text of the kernel and of its callees
+    lines: dict[str, int]  # where each of those starts, which is part of Triton's key
     signature: dict[str, str]  # `*fp16:16`, `i32` or `constexpr`, by parameter
     constants: dict[str, Any]
     options: dict[str, Any]

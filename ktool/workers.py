@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ktool.errors import KtoolError
-from ktool.settings import SERVE_VARIABLE
+from ktool.settings import SERVE_VARIABLE, WORKER_VARIABLE
 from ktool.units import format_duration
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
@@ -69,6 +69,7 @@ class Crew:
                 "TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "inductor"),
                 "FLAGGEMS_CACHE_DIR": str(self.scratch / f"flaggems-{len(self._workers)}"),
                 "TMPDIR": str(self.scratch),
+                WORKER_VARIABLE: "1",
             }
             self._workers.append(Worker(service, args, {**private, **environment}, preload, log))
             return self._workers[-1]
@@ -84,7 +85,7 @@ class Worker:
         if preload:
             context.set_forkserver_preload([preload])
         os.environ.pop(SERVE_VARIABLE, None)
-        self._log = log
+        self._log, self._is_killed = log, False
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, service, args, environment, log))
         self._process.start()
@@ -127,8 +128,13 @@ class Worker:
         """What the last call printed."""
         return self._log.read_text(errors="replace") if self._log else ""
 
+    @property
+    def is_alive(self) -> bool:
+        return not self._is_killed and bool(self._process.is_alive())
+
     def kill(self) -> None:
         """End the worker and whatever it started."""
+        self._is_killed = True
         if self._process.is_alive():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -151,6 +157,11 @@ class _Servant:
     def _instance(self) -> Any:
         module, _, name = self._service.partition(":")
         return getattr(importlib.import_module(module), name)(*self._args)
+
+    def preload(self) -> None:
+        """Import the service's module while the caller is still busy. A failure is reported by the first call."""
+        with contextlib.suppress(Exception):
+            importlib.import_module(self._service.partition(":")[0])
 
     def serve_until_answered(self) -> Any:
         while True:
@@ -194,10 +205,12 @@ def _serve(
     _servant = _Servant(pipe, service, args, log)
     os.set_inheritable(pipe.fileno(), False)
     _die_with_parent()
+    multiprocessing.set_start_method(None, force=True)  # user code gets the default, not the one that started this
     os.environ.update(environment)
     if log:
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
     os.dup2(2, 1)
+    _servant.preload()
     with contextlib.suppress(EOFError, ConnectionError):
         _servant.serve_until_answered()
 

@@ -17,7 +17,7 @@ def variant(block, kernel="add", target="sm_90", consumer="jit", source="source"
         key=digest(block, kernel, target, consumer, source),
         fingerprint=digest(source),
         source=source,
-        line=1,
+        lines={kernel: 1},
         functions={kernel: "text"},
         signature={},
         constants={"BLOCK": block},

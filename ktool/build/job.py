@@ -1,18 +1,18 @@
 """`ktool compile`: plan for each target, and build what the store lacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ktool.build.plans import Candidate, Plan
+from ktool.build.plans import Candidate, Plan, Planning
 from ktool.build.pool import CACHED, BuildOptions, Built, CompilePool
-from ktool.compat.versions import hip_keys_depend_on_install_path
 from ktool.errors import KtoolError
 from ktool.launches import Declared
 from ktool.progress import Progress
 from ktool.store.records import FAILED
 from ktool.store.store import Store
-from ktool.targets import Target
+from ktool.units import count
 from ktool.variants import CONSUMERS, INDUCTOR, JIT
 from ktool.workers import NO_GPU, Crew, Worker, WorkerLostError
 
@@ -21,10 +21,22 @@ _ACTIVITY = "Planning"
 
 @dataclass(frozen=True)
 class Assignment:
-    """What to build for one target."""
+    """One planner's work."""
 
-    target: Target
-    declarations: Sequence[Declared]
+    planning: Planning
+    service: str  # the worker's class, which takes `planning` and then `args`
+    args: tuple[Any, ...]
+    consumers: tuple[str, ...]
+    inductor_is_optional: bool = False  # a kernel that fails only under torch.compile gets a note, not an error
+
+    @classmethod
+    def declared(cls, planning: Planning, declarations: Sequence[Declared], consumers: Sequence[str]) -> "Assignment":
+        """With no `consumers` named, it is both."""
+        service = "ktool.build.planner:DeclaredPlanner"
+        return cls(planning, service, (declarations,), tuple(consumers or CONSUMERS), not consumers)
+
+    def start(self, crew: Crew) -> Worker:
+        return crew.start(self.service, self.planning, *self.args, environment=NO_GPU)
 
 
 @dataclass(frozen=True)
@@ -60,42 +72,62 @@ Submitted = list[tuple[Plan, list["Future[Built] | None"]]]
 
 
 def build(
-    assignments: Sequence[Assignment],
-    consumers: Sequence[str],
-    store: Store,
-    options: BuildOptions,
-    progress: Progress,
+    assignments: Sequence[Assignment], store: Store, options: BuildOptions, progress: Progress, winners_only: bool
 ) -> BuildReport:
-    """Build for `consumers`. With none given it is both, and a failure under torch.compile alone is just a note."""
     report = BuildReport()
     planners = ThreadPoolExecutor(options.jobs)
     with Crew() as crew, CompilePool(store, crew, options, progress) as pool:
 
-        def plan_target(assignment: Assignment) -> Submitted:
+        def carry_out(assignment: Assignment) -> tuple[Submitted, list[str]]:
             submitted: Submitted = []
-            planner = start_planner(crew, assignment.target, assignment.declarations)
-            for consumer in consumers or CONSUMERS:
-                submitted += [submit(pool, plan) for plan in plans_from(planner, consumer)]
+            planner = assignment.start(crew)
+            for consumer in assignment.consumers:
+                plans = plans_from(planner, consumer)
+                plans = [_winners_of(plan, store) for plan in plans] if winners_only else plans
+                if assignment.planning.vary:
+                    progress.announce(_count_of_other_sizes(plans))
+                submitted += [submit(pool, plan) for plan in plans]
                 progress.advance(_ACTIVITY)
-            report.warnings += [w for w in _hip_warnings(assignment.target, planner) if w not in report.warnings]
+            warnings = planner.call("warnings")
             planner.kill()
-            return submitted
+            return submitted, warnings
 
-        progress.expect(_ACTIVITY, len(assignments) * len(consumers or CONSUMERS))
-        for submitted in planners.map(plan_target, assignments):
-            collect(report, submitted, inductor_is_optional=not consumers)
+        progress.expect(_ACTIVITY, sum(len(assignment.consumers) for assignment in assignments))
+        for assignment, (submitted, warnings) in zip(assignments, planners.map(carry_out, assignments), strict=True):
+            collect(report, submitted, inductor_is_optional=assignment.inductor_is_optional)
+            report.warnings += [warning for warning in warnings if warning not in report.warnings]
     return report
 
 
-def start_planner(crew: Crew, target: Target, declarations: Sequence[Declared]) -> Worker:
-    return crew.start("ktool.build.planner:DeclaredPlanner", target, declarations, environment=NO_GPU)
+def _winners_of(plan: Plan, store: Store) -> Plan:
+    """A launch that has no winner keeps all its configs, since the program will want them all."""
+    problem, target = plan.problem, plan.target
+    winners = [
+        winner
+        for winner in store.winners(problem.kernel)
+        if (winner.key, winner.target) == (problem.key_on(winner.device), target.name)
+        and (target.any_model or winner.device == target.device)
+    ]
+    narrowed = plan.only(*(winner.config for winner in winners))
+    if narrowed.candidates or len(plan.candidates) == 1:
+        return narrowed if narrowed.candidates else plan
+    device = target.name if target.any_model else target.device
+    return replace(plan, note=f"it has no winner for {problem.label} on {device}, so all its configs are built")
+
+
+def _count_of_other_sizes(plans: list[Plan]) -> str:
+    def variants(plans: Iterable[Plan]) -> int:
+        return len({c.order.variant.identity for plan in plans for c in plan.candidates if c.order})
+
+    total, own = variants(plans), variants(plan for plan in plans if not plan.is_extra)
+    return f"{plans[0].target.name}, {plans[0].consumer}: --vary adds {count(total - own, 'variant')} to {own:,}"
 
 
 def plans_from(planner: Worker, consumer: str) -> list[Plan]:
     try:
         plans: list[Plan] = planner.call("plan", consumer)
     except WorkerLostError as lost:
-        raise KtoolError(f"the process that loads the kernels {lost}. Check that their modules import.") from None
+        raise KtoolError(f"the process that runs your code {lost}. Check that it runs without ktool.") from None
     return plans
 
 
@@ -111,7 +143,7 @@ def collect(report: BuildReport, submitted: Submitted, *, inductor_is_optional: 
         outcomes = [Outcome(plan, c, f.result() if f else None) for c, f in zip(plan.candidates, futures, strict=True)]
         if plan.note:
             report.notes.append(f"{plan.title}: {plan.note}.")
-        if all(outcome.reason for outcome in outcomes):
+        if all(outcome.reason for outcome in outcomes) and not plan.is_extra:
             if plan.consumer == INDUCTOR and inductor_is_optional:
                 if plan.title not in broken:
                     note = f"{plan.problem.kernel} is built for the JIT only. Under torch.compile: {outcomes[0].reason}"
@@ -133,15 +165,3 @@ def _identity(outcome: Outcome) -> object:
     plan, order = outcome.plan, outcome.candidate.order
     refused = plan.problem.kernel, plan.target.name, plan.consumer, repr(outcome.candidate.config), outcome.reason
     return order.variant.identity if order else refused
-
-
-def _hip_warnings(target: Target, planner: Worker) -> Iterator[str]:
-    if target.backend != "hip":
-        return
-    if not planner.call("is_rocm_torch"):
-        yield (
-            "this is not a ROCm build of torch, so an AMD machine will probably have another Triton build and "
-            "miss these binaries. Build in the image that you deploy."
-        )
-    elif hip_keys_depend_on_install_path():
-        yield "before Triton 3.9, HIP keys depend on where Triton is installed. Deploy it at the same path."

@@ -16,5 +16,7 @@ def native_target() -> Target:
     with Crew() as crew:
         target: Target | None = crew.start(f"{__name__}:Probe").call("target")
     if target is None:
-        raise NoGpuError("the target 'native' needs a GPU, and torch finds none. Name one instead, like -t sm_90.")
+        raise NoGpuError(
+            "describing this machine's device needs a GPU, and torch finds none. Name a target, like -t sm_90."
+        )
     return target

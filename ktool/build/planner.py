@@ -1,10 +1,13 @@
 """Finding the variants that launches need. This runs in a worker, one for each target."""
 
+import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from ktool.build.plans import Candidate, Order, Plan
+from ktool.build.plans import Candidate, Order, Plan, Planning
+from ktool.build.sizes import at_other_sizes
 from ktool.build.space import Space
 from ktool.compat import kernels
 from ktool.compat.closure import Closure
@@ -12,17 +15,43 @@ from ktool.compat.diagnosis import original_places, place_of
 from ktool.compat.requests import Request
 from ktool.compat.standin import stand_in_for
 from ktool.compat.transport import pack
+from ktool.compat.versions import hip_keys_depend_on_install_path
 from ktool.digests import digest
-from ktool.errors import InputError, describe, failure_in_user_code
-from ktool.launches import Declared
-from ktool.targets import Target
+from ktool.errors import InputError, KtoolError, describe, failure_in_user_code
+from ktool.launches import Declared, Launch
 from ktool.variants import INDUCTOR, JIT, Config
 
 
 class Planner:
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, planning: Planning) -> None:
+        self._target, self._vary = planning.target, planning.vary
         self._orders: dict[tuple[str, str], Order] = {}
+
+    @property
+    def order_count(self) -> int:
+        return len(self._orders)
+
+    def plan(self, launch: Launch, consumer: str) -> list[Plan]:
+        """The plan for `launch`, and then those for the other sizes that were asked for."""
+        plan_for, space = self.for_jit if consumer == JIT else self._for_inductor, Space(launch)
+        others = list(at_other_sizes(launch, self._vary, len(space.configs))) if self._vary else []
+        plans = [plan_for(space)]
+        for other in others:
+            with contextlib.suppress(KtoolError):  # its pruning refuses that size
+                plans.append(replace(plan_for(Space(other)), problem=plans[0].problem, is_extra=True))
+        return plans
+
+    def warnings(self) -> list[str]:
+        from ktool.compat.torch_cuda import is_rocm_build
+
+        if self._target.backend == "hip" and not is_rocm_build():
+            return [
+                "this is not a ROCm build of torch, so an AMD machine will probably have another Triton build and "
+                "miss these binaries. Build in the image that you deploy."
+            ]
+        if self._target.backend == "hip" and hip_keys_depend_on_install_path():
+            return ["before Triton 3.9, HIP keys depend on where Triton is installed. Deploy it at the same path."]
+        return []
 
     def for_jit(self, space: Space) -> Plan:
         candidates, grids = [], []
@@ -42,7 +71,7 @@ class Planner:
         launch, setup = space.launch, digest(space.description(), grids)
         return Plan(space.problem, launch.label, self._target, JIT, candidates, setup, bool(launch.configs), note)
 
-    def for_inductor(self, space: Space) -> Plan:
+    def _for_inductor(self, space: Space) -> Plan:
         from ktool.compat.inductor_planning import requests_under_torch_compile, short_reason
 
         if space.autotuner:
@@ -80,18 +109,15 @@ class Planner:
 
 
 class DeclaredPlanner:
-    """The worker that plans declared kernels for a target, with no GPU."""
+    """The worker that plans declared and recorded launches for a target, with no GPU."""
 
-    def __init__(self, target: Target, declarations: Sequence[Declared]) -> None:
-        stand_in_for(target)
-        self._planner = Planner(target)
-        self._makers: list[Any] = [make for declared in declarations for make in declared.launches(target, "meta")]
+    def __init__(self, planning: Planning, declarations: Sequence[Declared]) -> None:
+        stand_in_for(planning.target)
+        self._planner = Planner(planning)
+        self._makers = [make for declared in declarations for make in declared.launches(planning.target, "meta")]
 
     def plan(self, consumer: str) -> list[Plan]:
-        plan = self._planner.for_jit if consumer == JIT else self._planner.for_inductor
-        return [plan(Space(make())) for make in self._makers]
+        return [plan for make in self._makers for plan in self._planner.plan(make(), consumer)]
 
-    def is_rocm_torch(self) -> bool:
-        from ktool.compat.torch_cuda import is_rocm_build
-
-        return is_rocm_build()
+    def warnings(self) -> list[str]:
+        return self._planner.warnings()

@@ -8,6 +8,14 @@ from ktool.variants import Config, Variant, format_values
 
 
 @dataclass(frozen=True)
+class Planning:
+    """What a planner is asked for."""
+
+    target: Target
+    vary: tuple[str, ...] = ()  # patterns for the integer parameters whose other specialisations are wanted too
+
+
+@dataclass(frozen=True)
 class Order:
     """A variant, with all that a compiler in another process needs to build it."""
 
@@ -46,9 +54,10 @@ class Plan:
     setup: str = ""  # digest of the arguments' descriptions, the grids and the checks
     declares_configs: bool = False
     note: str = ""
+    is_extra: bool = False  # no input has this launch; another size would
 
-    def only(self, config: Config | None) -> "Plan":
-        return replace(self, candidates=[candidate for candidate in self.candidates if candidate.config == config])
+    def only(self, *configs: Config | None) -> "Plan":
+        return replace(self, candidates=[candidate for candidate in self.candidates if candidate.config in configs])
 
     @property
     def title(self) -> str:

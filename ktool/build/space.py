@@ -1,16 +1,15 @@
 """A launch's configs, and the call that each one leads to. This runs in a worker."""
 
-import copy
 import functools
 from dataclasses import dataclass
 from typing import Any
 
 from ktool.compat import kernels
 from ktool.compat.closure import Closure
-from ktool.compat.values import is_descriptor, plain_values, tensor_of
+from ktool.compat.values import plain_values, tensor_of
 from ktool.errors import InputError, KtoolError, failure_in_user_code
 from ktool.launches import Launch
-from ktool.serve.problems import problem_of
+from ktool.serve.problems import autotuners_problem, problem_of
 from ktool.store.records import Problem
 from ktool.variants import Config
 
@@ -33,7 +32,6 @@ class Space:
         self.launch = launch
         self.function = kernels.jit_function(launch.kernel)
         self.autotuner = next(iter(kernels.autotuners(launch.kernel)), None)
-        self.inner = self.autotuner.fn if self.autotuner else launch.kernel  # what a config's values are passed to
         self.arguments = launch.arguments
         try:
             if self.autotuner:
@@ -51,8 +49,9 @@ class Space:
 
     @property
     def problem(self) -> Problem:
-        key = kernels.tuning_key(self.autotuner, self.arguments) if self.autotuner else self.launch.key
-        return problem_of(self.launch.kernel, key)
+        if self.autotuner:
+            return autotuners_problem(self.autotuner, self.arguments)
+        return problem_of(self.launch.kernel, self.launch.key)
 
     def description(self) -> Any:
         """What a trial depends on, apart from the config and the tensors' contents."""
@@ -65,13 +64,8 @@ class Space:
     def call(self, index: int) -> Call:
         """Run the config's pre_hook, the inner heuristics and the grid. The first may write to the tensors."""
         config = self.live_configs[index]
-        # A hook may set a descriptor's block shape, which is part of the signature.
-        own = {name: copy.copy(value) if is_descriptor(value) else value for name, value in self.arguments.items()}
-        hook_arguments = own | self._values(config)
+        hook_arguments, arguments = kernels.apply_config(self.autotuner or self.launch.kernel, config, self.arguments)
         pre_hook = config.pre_hook if self.autotuner else None
-        if pre_hook:
-            pre_hook(hook_arguments)
-        arguments = kernels.apply_heuristics(self.inner, hook_arguments)
         grid = self.launch.grid
         if callable(grid):
             grid = grid(_DEFAULT_OPTIONS | kernels.with_defaults(self.function, arguments))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ktool import __version__
-from ktool.cli import autotune, cache, compile, output, serve, targets
+from ktool.cli import autotune, cache, compile, doctor, output, serve, targets
 from ktool.errors import EXIT_FAILED, KtoolError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command("autotune")(autotune.autotune)
 app.command("run", context_settings={"allow_interspersed_args": False})(serve.run)
 app.command("env")(serve.env)
 app.command("targets")(targets.targets)
+app.command("doctor")(doctor.doctor)
 app.add_typer(cache.app, name="cache")
 
 
@@ -43,10 +44,18 @@ def run() -> None:
     # As an exception, so that workers and scratch files go on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        app(prog_name="ktool")
+        arguments, script_args = _split(sys.argv[1:])
+        app(arguments, prog_name="ktool", obj=script_args)
     except KtoolError as error:
         output.error(str(error))
         sys.exit(error.exit_code)
     except OSError as error:
         output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
         sys.exit(EXIT_FAILED)
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The parser drops `--`, and with it the line between the inputs and a script's own arguments."""
+    if arguments[:1] in (["compile"], ["autotune"]) and "--" in arguments:
+        return arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+    return arguments, []

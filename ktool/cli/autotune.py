@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ktool.cli import options, output
-from ktool.errors import EXIT_FAILED
+from ktool.errors import EXIT_FAILED, InputError
 from ktool.settings import store_folder
 from ktool.store.store import Store
 from ktool.units import count, format_duration
@@ -21,7 +21,10 @@ _ADVICE = "Give a `reference`, set `rtol` or `atol`, or list scratch outputs und
 
 
 def autotune(
+    context: typer.Context,
     inputs: options.Inputs = None,
+    module: options.Module = None,
+    expect: options.Expect = None,
     size: options.Sizes = None,
     arg: options.Arguments = None,
     config: options.Configs = None,
@@ -50,6 +53,7 @@ def autotune(
     """Find and store the fastest right config of each kernel, on this machine's GPU.
 
     \b
+    ktool autotune train.py -- --steps 1
     ktool autotune ktool.toml --budget 5m
     ktool autotune kernels.py:add --size n=4096 --arg 'x=fp32[n]' --config BLOCK=256,1024 --grid 'cdiv(n, BLOCK)'
     """
@@ -60,7 +64,15 @@ def autotune(
 
     started = time.monotonic()
     flags = {"sizes": size, "args": arg, "configs": config, "where": where, "grid": grid, "inputs": inputs_function}
-    work = gather(inputs or [], flags | {"reference": reference, "rtol": rtol, "atol": atol, "ignore": ignore})
+    flags |= {"reference": reference, "expect": expect, "ignore": ignore}
+    work = gather(inputs or [], flags | {"rtol": rtol, "atol": atol}, module, context.obj)
+    if work.recordings:
+        path = work.recordings[0].path
+        raise InputError(f"{path}: a recording has no tensor contents to tune on. Give the script instead.")
+    if interpret and work.scripts:
+        raise InputError(
+            f"--interpret checks declared kernels. For {work.scripts[0]}, set TRITON_INTERPRET=1 and run it."
+        )
     settings = TuneOptions(
         BuildOptions(jobs or usable_cores(), options.duration("--compile-timeout", compile_timeout)),
         options.duration("--trial-timeout", trial_timeout or ("5m" if interpret else "20s")),
@@ -70,9 +82,9 @@ def autotune(
     if interpret:
         _interpret(work, settings.trial_timeout, as_json)
         return
-    store = Store(store_folder(cache_dir, [manifest.path for manifest in work.manifests]))
+    store = Store(store_folder(cache_dir, work.manifests))
     with output.progress() as progress:
-        report = tune(work.kernels, store, settings, progress)
+        report = tune(work.kernels, work.scripts, store, settings, progress)
     _show(report, as_json, time.monotonic() - started)
     if any(finding.error for finding in report.findings):
         raise typer.Exit(EXIT_FAILED)
@@ -91,12 +103,14 @@ def _show(report: "TuneReport", as_json: bool, seconds: float) -> None:
     for finding in report.findings:
         for rejection in () if finding.reused else finding.rejected:
             if rejection["stage"] == "trial":
-                output.warning(f"{finding.plan.title} [{format_values(rejection['config'])}]: {rejection['reason']}")
+                output.warning(f"{finding.title} [{format_values(rejection['config'])}]: {rejection['reason']}")
     for message in report.notes:
         output.note(message)
     for finding in report.findings:
         if finding.error:
-            output.error(f"{finding.plan.title} has no winner: {finding.error}. {_ADVICE * finding.disputed}".strip())
+            output.error(f"{finding.title} has no winner: {finding.error}. {_ADVICE * bool(finding.dispute)}".strip())
+        elif finding.dispute:
+            output.warning(f"{finding.title} is unchecked, and the fastest config is used: {finding.dispute}.")
     reused = sum(finding.reused for finding in report.findings)
     output.say(
         f"{count(len(winners), 'winner')} in {format_duration(seconds)}: {len(winners) - reused} tuned, "
@@ -118,12 +132,13 @@ def _winner_json(finding: "Finding") -> dict[str, Any]:
         "time_us": winner.time_us,
         "spread_us": winner.spread_us,
         "rejected": winner.rejected,
+        "dispute": finding.dispute,
         "status": "cached" if finding.reused else "tuned" if winner.search else "partial",
     }
 
 
 def _failure_json(finding: "Finding") -> dict[str, Any]:
-    problem = finding.plan.problem
+    problem = finding.problem
     return {
         "kernel": problem.kernel,
         "tuning_key": problem.tuning_key,
@@ -142,7 +157,7 @@ def _interpret(work: "Work", timeout: float, as_json: bool) -> None:
     from ktool.inputs.targets import resolve_targets
     from ktool.tune.interpret import interpret
 
-    named = [target for manifest in work.manifests for target in manifest.targets if target.lower() != "native"]
+    named = [target for group in work.groups for target in group.targets if target.lower() != "native"]
     with output.progress() as progress:
         results = interpret(work.kernels, resolve_targets(named or ["sm_90"])[0], timeout, progress)
     checks = []

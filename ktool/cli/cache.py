@@ -19,7 +19,7 @@ from ktool.store.store import Store
 from ktool.store.verify import verify
 from ktool.targets import parse_target
 from ktool.units import count, format_duration, format_size, parse_size
-from ktool.variants import format_key, format_values
+from ktool.variants import format_values
 
 app = typer.Typer(help="Look into the store, check it and make it smaller.", no_args_is_help=True)
 
@@ -205,7 +205,7 @@ def _show_table(entries: list[Entry]) -> None:
     def row(entry: Entry) -> tuple[str, ...]:
         record = entry.record
         if isinstance(record, Winner):
-            kind, purpose = record.kind, f"{format_key(record.problem.tuning_key)} on {record.device}"
+            kind, purpose = record.kind, f"{record.problem.label} on {record.device}"
         else:
             kind, purpose = record.verdict.status if record.verdict else record.kind, record.variant.consumer
         age = time.time() - entry.last_used

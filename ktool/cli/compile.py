@@ -10,16 +10,14 @@ import typer
 
 from ktool.cli import options, output
 from ktool.compat.versions import untested_version
-from ktool.errors import EXIT_FAILED, reading
+from ktool.errors import EXIT_FAILED
 from ktool.settings import store_folder
 from ktool.store.store import Store
 from ktool.units import count, format_duration
-from ktool.variants import format_values
+from ktool.variants import CONSUMERS, format_values
 
 if TYPE_CHECKING:
     from ktool.build.job import BuildReport, Outcome
-    from ktool.inputs.gather import Work
-    from ktool.targets import Target
 
 _STATUSES = ("compiled", "cached", "planned", "unusable", "failed")
 _REASONS_SHOWN = 8
@@ -30,15 +28,36 @@ class Consumer(enum.StrEnum):
     inductor = "inductor"
 
 
+class Tensors(enum.StrEnum):
+    cpu = "cpu"
+    meta = "meta"
+
+
 def compile_kernels(
+    context: typer.Context,
     inputs: options.Inputs = None,
     target: Annotated[
         list[str] | None,
         typer.Option(
-            "--target", "-t", metavar="TARGET", help="Like sm_90, gfx942, h100 or native. Repeat or use commas."
+            "--target",
+            "-t",
+            metavar="TARGET",
+            help="Like sm_90, gfx942, h100, native or a profile.json. Repeat or use commas.",
         ),
     ] = None,
     consumer: Annotated[list[Consumer] | None, typer.Option(help="Who will load the binaries. Default: both.")] = None,
+    module: options.Module = None,
+    expect: options.Expect = None,
+    tensors: Annotated[
+        Tensors, typer.Option(help="Where a script's tensors live; meta allocates nothing.")
+    ] = Tensors.cpu,
+    winners_only: Annotated[bool, typer.Option("--winners-only", help="Build just the configs that have won.")] = False,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,...", help="Also build for these integers being 1, a multiple of 16, or neither. '*' is all."
+        ),
+    ] = None,
     size: options.Sizes = None,
     arg: options.Arguments = None,
     config: options.Configs = None,
@@ -62,28 +81,38 @@ def compile_kernels(
     """Build binaries for explicit targets. No GPU is needed.
 
     \b
+    ktool compile train.py -t h100,mi300x -- --steps 1
     ktool compile ktool.toml -t sm_90,gfx942
     ktool compile kernels.py:add -t h100 --size n=1024,4096 --arg 'x=fp32[n]' --config BLOCK=256,1024
     """
     from ktool.build.emit import check_emit_folder
     from ktool.build.emit import emit as emit_files
-    from ktool.build.job import Assignment, build
+    from ktool.build.job import build
     from ktool.build.pool import BuildOptions
+    from ktool.inputs.assignments import assign
     from ktool.inputs.gather import gather
     from ktool.workers import usable_cores
 
     started = time.monotonic()
     flags = {"sizes": size, "args": arg, "configs": config, "where": where, "grid": grid}
-    work = gather(inputs or [], flags | {"inputs": inputs_function, "signature": signature})
-    assignments = [Assignment(t, kernels) for t, kernels in _kernels_by_target(work, target or []).items()]
-    store = Store(store_folder(cache_dir, [manifest.path for manifest in work.manifests]))
+    flags |= {"inputs": inputs_function, "signature": signature, "expect": expect}
+    work = gather(inputs or [], flags, module, context.obj)
+    store = Store(store_folder(cache_dir, work.manifests))
+    consumers = [name for name in CONSUMERS if name in (consumer or ())]
+    patterns = [pattern.strip() for listed in vary or () for pattern in listed.split(",")]
+    assignments = assign(work, target or [], consumers, patterns, tensors.value, store)
     settings = BuildOptions(jobs or usable_cores(), options.duration("--compile-timeout", compile_timeout), dry_run)
     if emit:
         check_emit_folder(emit)
     if problem := untested_version():
         output.warning(problem)
+    if work.scripts:
+        output.note("no kernel runs while a script is captured, so the values that it prints or saves mean nothing.")
+    for recording in work.recordings:
+        if recording.is_cut_off:
+            output.warning(f"{recording.path}: its last line is cut off, and is left out.")
     with output.progress() as progress:
-        report = build(assignments, sorted({c.value for c in consumer or ()}, reverse=True), store, settings, progress)
+        report = build(assignments, store, settings, progress, winners_only)
     if emit and not dry_run:
         emit_files(store, (outcome.built.binary for outcome in report.outcomes if outcome.built), emit)
     if as_json:
@@ -94,22 +123,6 @@ def compile_kernels(
     _show_messages(report, time.monotonic() - started)
     if report.errors:
         raise typer.Exit(EXIT_FAILED)
-
-
-def _kernels_by_target(work: "Work", given: list[str]) -> "dict[Target, list[Any]]":
-    """-t applies to every input. Without it, each manifest has its own targets."""
-    from ktool.inputs.targets import resolve_targets
-
-    if given:
-        return dict.fromkeys(resolve_targets(given), work.kernels)
-    kernels: dict[Target, list[Any]] = defaultdict(list)
-    for manifest in work.manifests:
-        with reading(f"{manifest.path}: targets"):
-            for target in resolve_targets(manifest.targets):
-                kernels[target] += manifest.kernels
-    for target in (list(kernels) or resolve_targets([])) if work.by_flags else ():
-        kernels[target] += work.by_flags
-    return kernels
 
 
 def _as_json(outcome: "Outcome") -> dict[str, Any]:

@@ -15,7 +15,11 @@ CacheDir = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Inputs = Annotated[
     list[str] | None,
-    Argument(metavar="[INPUT]...", help="A manifest, or one kernel as file.py:name. Default: ktool.toml."),
+    Argument(
+        metavar="[INPUT]...",
+        help="A script, a manifest, a recording, or a kernel as file.py:name. Default: ktool.toml. "
+        "Arguments for a script follow --.",
+    ),
 ]
 Jobs = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="Compilers to run. Default: one a core.")]
 CompileTimeout = Annotated[str, Option(metavar="TIME", help="How long one variant may take to compile.")]
@@ -29,6 +33,17 @@ Where = Annotated[str | None, Option(metavar="EXPR", help="Keep the configs for 
 Grid = Annotated[str | None, Option(metavar="EXPR", help="The grid, like 128 or 'cdiv(n, BLOCK)'.")]
 InputsFunction = Annotated[
     str | None, Option("--inputs", metavar="FILE:NAME", help="A function that returns arguments, given the sizes.")
+]
+
+Module = Annotated[str | None, Option("-m", "--module", metavar="MODULE", help="A script to run as `python -m` does.")]
+Expect = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="Fail unless the script launches a kernel named like this.")
+]
+Lend = Annotated[
+    float | None,
+    Option(
+        metavar="FACTOR", help="Give an untuned size the nearest checked winner whose sizes are within this factor."
+    ),
 ]
 
 

@@ -17,6 +17,7 @@ from ktool.progress import Progress
 
 _LOG_INTERVAL = 15  # seconds between progress lines where there is no terminal
 _STYLES = {"compiled": "green", "cached": "dim", "planned": "cyan", "unusable": "yellow", "failed": "red"}
+_STYLES |= {"ok": "green", "problem": "red"}
 
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -92,6 +93,9 @@ class _Counts:
         with self._lock:
             self._done[activity] += steps
             self._show(activity)
+
+    def announce(self, message: str) -> None:
+        say(message)
 
     def _show(self, activity: str) -> None:
         if time.monotonic() - self._shown >= _LOG_INTERVAL:

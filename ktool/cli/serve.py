@@ -13,13 +13,15 @@ from typing import Annotated
 
 import typer
 
+from ktool.capture.recording import start_recording
 from ktool.cli import options, output
 from ktool.errors import EXIT_OUT_OF_DATE, InputError
 from ktool.serve.environment import serving_variables
-from ktool.serve.report import EVENTS_VARIABLE, Report, read_report
+from ktool.serve.report import EVENTS_VARIABLE, RECORD_VARIABLE, Report, read_report
 from ktool.settings import store_folder
 from ktool.store.store import Store
 from ktool.units import count
+from ktool.variants import format_key
 
 _MISSES_SHOWN = 10
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -36,6 +38,10 @@ def run(
     report_file: Annotated[
         Path | None, typer.Option("--report", metavar="FILE", help="Write the counts and the misses as JSON.")
     ] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the launches, without data, for `ktool compile FILE`.")
+    ] = None,
+    lend: options.Lend = None,
     cache_dir: options.CacheDir = None,
 ) -> None:
     """Run a program with binaries and winners from the store, and keep what it still compiles.
@@ -44,10 +50,15 @@ def run(
     ktool run --strict -- python train.py
     """
     store = store_folder(cache_dir)
-    if report_file:
-        _check_writable("--report", report_file)
+    variables = serving_variables(store, lend)
+    for flag, path in (("--report", report_file), ("--record", record)):
+        if path:
+            _check_writable(flag, path)
+    if record:
+        start_recording(record)
+        variables[RECORD_VARIABLE] = str(record.absolute())
     with tempfile.NamedTemporaryFile(prefix="ktool-", suffix=".events") as events:
-        code = _execute(command, {**os.environ, **serving_variables(store, os.environ), EVENTS_VARIABLE: events.name})
+        code = _execute(command, {**os.environ, **variables, EVENTS_VARIABLE: events.name})
         report = read_report(Path(events.name))
     if report_file:
         report_file.write_text(json.dumps(asdict(report) | {"exit_code": code}, indent=2) + "\n")
@@ -62,6 +73,7 @@ def run(
 
 def env(
     shell: Annotated[Shell, typer.Option(help="Whose syntax to use; sh suits bash and zsh too.")] = Shell.sh,
+    lend: options.Lend = None,
     cache_dir: options.CacheDir = None,
 ) -> None:
     """Print shell exports that have the effect of `ktool run`.
@@ -69,7 +81,7 @@ def env(
     \b
     eval "$(ktool env)"
     """
-    for name, value in serving_variables(Store(store_folder(cache_dir)).root, os.environ).items():
+    for name, value in serving_variables(Store(store_folder(cache_dir)).root, lend).items():
         if shell is Shell.fish:
             escaped = value.replace("\\", "\\\\").replace("'", "\\'")
             print(f"set -gx {name} '{escaped}';")
@@ -105,5 +117,8 @@ def _show(report: Report) -> None:
         output.say(line)
     if len(reasons) > _MISSES_SHOWN:
         output.say(f"miss: {len(reasons) - _MISSES_SHOWN} more, which --report lists")
+    for loan in report.loans[:_MISSES_SHOWN]:
+        lender = f"{format_key(loan['lender']['tuning_key'])} on {loan['lender']['device']}"
+        output.say(f"loan: {loan['kernel']}: {format_key(loan['tuning_key'])} uses the winner of {lender}")
     served = f"{count(report.served, 'binary', 'binaries')} and {count(report.winners, 'winner')} served"
     output.say(f"ktool: {served}, {report.compiled} compiled, {count(report.trials, 'trial')}")

@@ -1,5 +1,7 @@
 """The GPU that this process really has."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Any
 
 import triton
@@ -59,3 +61,17 @@ def provide_scratch_memory(device: str) -> None:
     import torch
 
     triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=device))
+
+
+def allocations_at(addresses: Sequence[int]) -> list[Any]:
+    """Storages for those of torch's allocations that hold any of `addresses`, which must be sorted."""
+    import torch
+
+    found = []
+    for segment in torch.cuda.memory_snapshot() if addresses else ():
+        device = torch.device("cuda", segment["device"])
+        for block in (block for block in segment["blocks"] if block["state"] == "active_allocated"):
+            start, size = block["address"], block["size"]
+            if bisect_left(addresses, start) < bisect_left(addresses, start + size):
+                found.append(torch._C._construct_storage_from_data_pointer(start, device, size))
+    return found

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import triton
@@ -14,7 +14,7 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from ktool.compat.requests import Request, request_made_by
-from ktool.compat.values import dtype_name, plain, plain_values
+from ktool.compat.values import dtype_name, is_descriptor, plain, plain_values, tensor_of
 from ktool.variants import Config
 
 CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
@@ -79,6 +79,62 @@ def apply_heuristics(kernel: Any, arguments: Mapping[str, Any]) -> dict[str, Any
     return arguments
 
 
+def apply_config(kernel: Any, config: Any, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments as an autotuner's hooks get them, and as the jit function does. This runs the config's pre_hook.
+
+    For a kernel with no autotuner, `config` is a dict.
+    """
+    is_tuned = isinstance(kernel, Autotuner)
+    # A hook may set a descriptor's block shape, which is part of the signature.
+    named = {name: copy.copy(value) if is_descriptor(value) else value for name, value in arguments.items()}
+    named |= config.all_kwargs() if is_tuned else config
+    if is_tuned and config.pre_hook:
+        config.pre_hook(named)
+    return named, apply_heuristics(kernel.fn if is_tuned else kernel, named)
+
+
+def autotuner_that_sets(function: Any, calls: Sequence[tuple[Config, dict[str, Any]]], key: list[str]) -> Any:
+    """An autotuner for `apply_config`, with each config's hook and heuristics replaced by the values they gave."""
+    autotuner = triton.autotune([], key)(function)
+    autotuner.configs = [config_for(autotuner, {name: sets[name] for name in values}) for values, sets in calls]
+    for index, (_, sets) in enumerate(calls):
+        autotuner.configs[index] = config = copy.copy(autotuner.configs[index])
+        config.pre_hook = functools.partial(lambda sets, named: named.update(sets), sets)
+    return autotuner
+
+
+def specialised_parameters(kernel: Any) -> list[str]:
+    return [p.name for p in jit_function(kernel).params if not (p.is_constexpr or p.do_not_specialize)]
+
+
+def outline(kernel: Any, arguments: Mapping[str, Any], *, exact: bool = True) -> Hashable:
+    """A cheap value that is the same for launches which need the same variants. If not `exact`, sizes are blurred."""
+
+    def of(value: Any, is_constant: bool) -> Hashable:
+        if isinstance(value, tuple | list):
+            return tuple(of(item, is_constant) for item in value)
+        if (tensor := tensor_of(value)) is not None:
+            layout = (tensor.shape, tensor.stride()) if exact else None
+            return (
+                dtype_name(value),
+                tensor.data_ptr() % 16,
+                tensor.untyped_storage().nbytes() >> 31,
+                layout,
+                blocks(value),
+            )
+        if type(value) is int and not (exact or is_constant):
+            return value == 1, value % 16 == 0, value >> 31 in (0, -1)
+        if type(value) is float and not is_constant:
+            return float
+        return id(value) if is_kernel(value) else repr(value)
+
+    def blocks(value: Any) -> Hashable:
+        return tuple(value.block_shape) if is_descriptor(value) else None
+
+    variable = {p.name for p in jit_function(kernel).params if not p.is_constexpr}
+    return id(kernel), *((name, of(value, name not in variable)) for name, value in arguments.items())
+
+
 def config_values(config: Any) -> Config:
     return plain_values(config.all_kwargs())
 
@@ -121,6 +177,12 @@ def tuning_key(autotuner: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     values = with_defaults(autotuner, arguments)
     keyed = {name: plain(values[name]) for name in autotuner.keys if name in values and name in autotuner.arg_names}
     return keyed | dtypes(autotuner, values)
+
+
+def constants(kernel: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The constexpr arguments, as plain values."""
+    values = with_defaults(kernel, arguments)
+    return {name: plain(values[name]) for name in constexpr_parameters(kernel) if name in values}
 
 
 def dtypes(kernel: Any, arguments: Mapping[str, Any]) -> dict[str, str]:

@@ -67,8 +67,8 @@ class Request:
             key=self.key,
             fingerprint=self.closure.fingerprint,
             source=self.closure.source,
-            line=self.kernel.starting_line_number,
             functions={function.__name__: text_digest(function) for function in reversed(self.closure.functions)},
+            lines={function.__name__: function.starting_line_number for function in reversed(self.closure.functions)},
             signature={n: self._spell(kind, (names.index(n),)) for n, kind in self.source.signature.items()},
             constants=plain_values(constants),
             options={name: plain(value) for name, value in vars(self.options).items() if name not in _PATH_OPTIONS},
@@ -110,6 +110,15 @@ def toolchain(backend: Any) -> dict[str, str]:
     if backend.target.backend == "hip" and hip_keys_depend_on_install_path():
         found["install_path"] = digest(str(triton_folder()))[:16]
     return found
+
+
+def toolchain_for(target: Any) -> dict[str, str]:
+    return toolchain(compiler.make_backend(target))
+
+
+def compiler_settings() -> dict[str, str]:
+    """The environment variables that are set and are part of every key."""
+    return dict(compiler.get_cache_invalidating_env_vars())
 
 
 @functools.cache

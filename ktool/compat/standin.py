@@ -36,7 +36,20 @@ def stand_in_for(target: Target) -> None:
     # Inductor replaces any driver that is not an instance of the real one.
     class StandIn(triton.backends.backends[_BACKENDS[target.backend]].driver):  # type: ignore[misc]
         def __init__(self) -> None:
-            self.utils = types.SimpleNamespace(get_device_properties=lambda device=0: device_properties(target))
+            self.utils = types.SimpleNamespace(
+                get_device_properties=lambda device=0: device_properties(target),
+                load_binary=lambda *_: (0, 0, 32, 0, target.threads_per_block),
+                unload_module=lambda module: None,
+            )
+
+        def launcher_cls(self, source: Any, metadata: Any) -> Any:
+            return lambda *arguments: None
+
+        def get_empty_cache_for_benchmark(self) -> None:
+            pass
+
+        def clear_cache(self, cache: None) -> None:
+            pass
 
         def get_current_target(self) -> Any:
             return gpu_target(target)

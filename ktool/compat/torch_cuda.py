@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -74,9 +75,14 @@ def _replace_functions() -> None:
         "get_rng_state": lambda: torch.zeros(16, dtype=torch.uint8),
         **dict.fromkeys(("init", "_lazy_init", "set_device", "synchronize", "set_rng_state"), lambda: None),
     }
+    answer_with(torch.cuda, answers)
+    torch.cuda.device = torch.cuda.device_of = _DeviceGuard
+
+
+def answer_with(owner: Any, answers: Mapping[str, Callable[[], Any]]) -> None:
+    """Replace functions of `owner` with ones that take any arguments and give these answers."""
     for name, answer in answers.items():
-        setattr(torch.cuda, name, _ignoring_arguments(name, answer))
-    torch.cuda.device = _DeviceGuard
+        setattr(owner, name, _ignoring_arguments(name, answer))
 
 
 def _ignoring_arguments(name: str, answer: Any) -> Any:

@@ -10,6 +10,7 @@ import sys
 import threading
 import types
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -22,22 +23,28 @@ _LEFT_BEHIND = {"_hash_lock", "__globals__", "device_caches", "compile", "Compil
 _EMPTIED: dict[str, Any] = {"used_global_vals": {}, "pre_run_hooks": [], "launch_metadata": None}
 
 
-def pack(value: Any, closure: Closure) -> bytes:
-    """A pickle of `value`, with the parts of the user's modules that `closure` found."""
+def pack(value: Any, closure: Closure, by_reference: Callable[[Any], Any] | None = None) -> bytes:
+    """A pickle of `value`, with the parts of the user's modules that `closure` found.
+
+    `by_reference` is pickle's `persistent_id`.
+    """
     buffer = io.BytesIO()
     with contextlib.ExitStack() as by_value:
         for name in closure.modules:
             if name in sys.modules and not is_library(name):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 by_value.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        _KernelPickler(buffer, closure).dump(value)
+        _KernelPickler(buffer, closure, by_reference).dump(value)
     return buffer.getvalue()
 
 
 class _KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, closure: Closure) -> None:
+    def __init__(self, file: io.BytesIO, closure: Closure, by_reference: Callable[[Any], Any] | None) -> None:
+        self._closure, self._by_reference = closure, by_reference
         super().__init__(file)
-        self._closure = closure
+
+    def persistent_id(self, value: Any) -> Any:
+        return self._by_reference(value) if self._by_reference else None
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):

@@ -148,7 +148,7 @@ def _function(value: Any) -> str:
     return text(value)
 
 
-def _tolerance(value: Any) -> float:
+def tolerance(value: Any) -> float:
     if type(value) not in (int, float) or not 0 <= value < math.inf:
         raise InputError(f"this must be a number, zero or more, not {value!r}.")
     return float(value)
@@ -164,7 +164,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "where": _expression,
     "grid": _grid,
     "reference": _function,
-    "rtol": _tolerance,
-    "atol": _tolerance,
+    "rtol": tolerance,
+    "atol": tolerance,
     "ignore": texts,
 }

@@ -5,51 +5,89 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ktool.capture.recording import Recording, is_recording, read_recording
+from ktool.capture.script import Script
 from ktool.errors import InputError, suggest
 from ktool.inputs.declarations import Declaration
 from ktool.inputs.flags import declare_by_flags, flag_for
-from ktool.inputs.manifest import Manifest, read_manifest
+from ktool.inputs.manifest import read_manifest
+from ktool.inputs.scripts import CHECK_FIELDS, script
 from ktool.settings import default_manifest
 
 
 @dataclass
+class Group:
+    """Inputs that go together: a manifest's, or those on the command line."""
+
+    manifest: Path | None = None
+    targets: tuple[str, ...] = ()
+    kernels: list[Declaration] = field(default_factory=list)
+    scripts: list[Script] = field(default_factory=list)
+    recordings: list[Recording] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Work:
-    manifests: list[Manifest] = field(default_factory=list)
-    by_flags: list[Declaration] = field(default_factory=list)
+    groups: list[Group]
+
+    @property
+    def manifests(self) -> list[Path]:
+        return [group.manifest for group in self.groups if group.manifest]
 
     @property
     def kernels(self) -> list[Declaration]:
-        return [*(kernel for manifest in self.manifests for kernel in manifest.kernels), *self.by_flags]
+        return [kernel for group in self.groups for kernel in group.kernels]
+
+    @property
+    def scripts(self) -> list[Script]:
+        return [script for group in self.groups for script in group.scripts]
+
+    @property
+    def recordings(self) -> list[Recording]:
+        return [recording for group in self.groups for recording in group.recordings]
 
 
-def gather(inputs: Sequence[str], flags: dict[str, Any]) -> Work:
-    """`flags` describe the kernels that are given as `file.py:name`, under the names of a manifest's fields."""
+def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, script_args: Sequence[str]) -> Work:
+    """`flags` describe the kernels and scripts on the command line, under the names of a manifest's fields."""
     flags = {name: value for name, value in flags.items() if value not in (None, [])}
-    if not inputs:
-        manifest = default_manifest()
-        if manifest is None:
-            raise InputError(
-                "there is no ktool.toml here, and no [tool.ktool] in a pyproject.toml. "
-                "Name a manifest, or a kernel as file.py:name."
-            )
-        inputs = [str(manifest)]
-    work = Work()
-    for item in inputs:
-        path = Path(item)
-        if path.is_dir():
-            work.manifests.append(read_manifest(path / "ktool.toml"))
-        elif path.is_file() and path.suffix != ".py":
-            work.manifests.append(read_manifest(path))
-        elif ":" in item:
-            work.by_flags.append(declare_by_flags(item, flags))
-        elif path.is_file():
-            raise InputError(f"{item}: name the kernel too, as {item}:name.")
+    for_kernels = {name: value for name, value in flags.items() if name != "expect"}
+    groups, loose = [], Group()
+    if module:
+        loose.scripts.append(script(["-m", module, *script_args], Path.cwd(), flags))
+    for item in inputs or ([] if module else [_default_input()]):
+        path = Path(item) / "ktool.toml" if Path(item).is_dir() else Path(item)
+        if not path.is_file() and ":" in item:
+            loose.kernels.append(declare_by_flags(item, for_kernels))
+        elif not path.is_file():
+            neighbours = [other.name for other in path.parent.glob("*") if other.suffix in (".toml", ".py", ".jsonl")]
+            raise InputError(f"{path}: there is no such file. {suggest(path.name, neighbours)}")
+        elif path.suffix == ".py":
+            loose.scripts.append(script([item, *script_args], Path.cwd(), flags))
+        elif is_recording(path):
+            loose.recordings.append(read_recording(path))
         else:
-            neighbours = [other.name for other in path.parent.glob("*") if other.suffix in (".toml", ".py")]
-            raise InputError(f"{item}: there is no such file. {suggest(path.name, neighbours)}")
-    if flags and not work.by_flags:
-        raise InputError(
-            f"{flag_for(next(iter(flags)))} describes a kernel given as file.py:name, and there is none. "
-            "For a manifest, put it in the [[kernel]]."
-        )
-    return work
+            manifest = read_manifest(path)
+            groups.append(Group(path, manifest.targets, manifest.kernels, manifest.scripts))
+    _refuse_unused(flags, script_args, loose)
+    return Work([*groups, *([] if loose == Group() else [loose])])
+
+
+def _default_input() -> str:
+    if manifest := default_manifest():
+        return str(manifest)
+    raise InputError(
+        "there is no ktool.toml here, and no [tool.ktool] in a pyproject.toml. "
+        "Name a script, a manifest, or a kernel as file.py:name."
+    )
+
+
+def _refuse_unused(flags: dict[str, Any], script_args: Sequence[str], loose: Group) -> None:
+    if not loose.scripts and (script_args or "expect" in flags):
+        unused = "the arguments after -- are" if script_args else "--expect is"
+        raise InputError(f"{unused} for a script, and none is named. For a manifest, put that in the [[script]].")
+    for name in () if loose.kernels else flags:
+        if not loose.scripts or name not in ("expect", *CHECK_FIELDS):
+            raise InputError(
+                f"{flag_for(name)} describes a kernel given as file.py:name, and there is none. "
+                "For a manifest, put it in the [[kernel]]."
+            )

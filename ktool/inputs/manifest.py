@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ktool.capture.script import Script
 from ktool.errors import InputError, reading
 from ktool.inputs.declarations import Declaration, declare, require_known, texts
+from ktool.inputs.scripts import declare_scripts
 from ktool.settings import read_manifest_table
 
 
@@ -14,22 +16,28 @@ class Manifest:
     path: Path
     targets: tuple[str, ...]
     kernels: list[Declaration]
+    scripts: list[Script]
 
 
 def read_manifest(path: Path) -> Manifest:
     table = read_manifest_table(path)
     with reading(str(path)):
-        require_known(table, ["targets", "cache_dir", "kernel"])
+        require_known(table, ["targets", "cache_dir", "kernel", "script"])
         listed = table.get("targets", [])
         with reading("targets"):
             targets = texts(
                 [str(t) if type(t) in (int, float) else t for t in listed] if type(listed) is list else listed
             )
-        kernels = _tables(table, "kernel")
-        if not kernels:
-            raise InputError("it declares nothing. Add a [[kernel]]; docs/manifests.md shows how.")
+        kernels, scripts = _tables(table, "kernel"), _tables(table, "script")
+        if not kernels and not scripts:
+            raise InputError("it declares nothing. Add a [[kernel]] or a [[script]]; docs/manifests.md shows how.")
     folder = path.absolute().parent
-    return Manifest(path, targets, [declare(k, f"{path}: kernel {n}", folder) for n, k in enumerate(kernels, 1)])
+    return Manifest(
+        path,
+        tuple(str(folder / target) if target.endswith(".json") else target for target in targets),
+        [declare(kernel, f"{path}: kernel {n}", folder) for n, kernel in enumerate(kernels, 1)],
+        [s for n, script in enumerate(scripts, 1) for s in declare_scripts(script, f"{path}: script {n}", folder)],
+    )
 
 
 def _tables(table: dict[str, Any], name: str) -> list[dict[str, Any]]:

@@ -1,11 +1,20 @@
 """The targets that a command is given."""
 
+import json
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from ktool.build.native import native_target
 from ktool.compat.versions import supported_architectures
-from ktool.errors import InputError
+from ktool.errors import InputError, reading
+from ktool.inputs.declarations import require_known
 from ktool.targets import Target, parse_target
+
+_FIGURES = ("sms", "shared_memory", "memory", "l2_cache", "threads_per_sm", "threads_per_block")
+_PROFILE_FIELDS: dict[str, type] = {"device": str, **dict.fromkeys(_FIGURES, int)}
+_REMEDY = "Write one on the GPU's machine with `ktool targets --save FILE.json`."
 
 
 def resolve_targets(spellings: Iterable[str]) -> list[Target]:
@@ -19,4 +28,27 @@ def resolve_targets(spellings: Iterable[str]) -> list[Target]:
 
 
 def _resolve(word: str) -> Target:
+    if word.lower().endswith(".json"):
+        return _read_profile(Path(word))
     return native_target() if word.lower() == "native" else parse_target(word, supported_architectures())
+
+
+def profile_of(target: Target) -> dict[str, Any]:
+    """A device profile, for `-t FILE.json` on another machine."""
+    return {"ktool_profile": 1, "target": target.name, **{name: getattr(target, name) for name in _PROFILE_FIELDS}}
+
+
+def _read_profile(path: Path) -> Target:
+    with reading(str(path)):
+        try:
+            profile = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"{getattr(error, 'strerror', error)}. {_REMEDY}") from None
+        if not isinstance(profile, dict) or profile.get("ktool_profile") != 1:
+            raise InputError(f"this is not a device profile that this ktool reads. {_REMEDY}")
+        require_known(profile, ["ktool_profile", "target", *_PROFILE_FIELDS])
+        for name, kind in {"target": str, **_PROFILE_FIELDS}.items():
+            if type(profile.get(name)) is not kind:
+                raise InputError(f"{name}: this must be {'a string' if kind is str else 'a whole number'}. {_REMEDY}")
+        typical = parse_target(profile["target"], supported_architectures())
+        return replace(typical, any_model=False, **{name: profile[name] for name in _PROFILE_FIELDS})

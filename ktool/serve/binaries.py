@@ -68,7 +68,7 @@ class _ServingCache(_UnservedCache):
             except DamageError as damage:
                 reason = f"its entry is damaged ({damage})"
         if found:
-            report.note(report.SERVED)
+            report.note(report.SERVED, kernel=self._request.source.name)
             if isinstance(found, Exception):
                 raise found
             return found

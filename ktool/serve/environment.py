@@ -6,25 +6,31 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ktool.compat.imports import restart_inductor_workers
+from ktool.serve.lending import LEND_VARIABLE, checked_factor
 from ktool.serve.startup import start
-from ktool.settings import SERVE_VARIABLE, STORE_VARIABLE, store_folder
+from ktool.settings import SERVE_VARIABLE, STORE_VARIABLE, WORKER_VARIABLE, store_folder
 
 BOOT_FOLDER = str(Path(__file__).absolute().parent / "boot")
 
 
-def serving_variables(store: Path, environment: Mapping[str, str]) -> dict[str, str]:
-    """What to add to `environment`."""
-    path = environment.get("PYTHONPATH")
+def serving_variables(store: Path, lend: float | None = None) -> dict[str, str]:
+    """What to add to this process's environment."""
+    path = os.environ.get("PYTHONPATH")
     others = [folder for folder in path.split(os.pathsep) if folder != BOOT_FOLDER] if path else []
-    return {STORE_VARIABLE: str(store), SERVE_VARIABLE: "1", "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others])}
+    variables = {STORE_VARIABLE: str(store), SERVE_VARIABLE: "1", "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others])}
+    return variables | ({} if lend is None else {LEND_VARIABLE: str(checked_factor(lend))})
 
 
-def enable(cache_dir: str | os.PathLike[str] | None) -> None:
-    variables = serving_variables(store_folder(cache_dir), os.environ)
+def enable(cache_dir: str | os.PathLike[str] | None, lend: float | None) -> None:
+    if WORKER_VARIABLE not in os.environ:
+        serve_children(serving_variables(store_folder(cache_dir), lend))
+        start()
+
+
+def serve_children(variables: Mapping[str, str]) -> None:
     if any(os.environ.get(name) != value for name, value in variables.items()):
         os.environ.update(variables)
         restart_inductor_workers()
     # Inductor makes its workers' PYTHONPATH from sys.path.
     if BOOT_FOLDER not in sys.path:
         sys.path.insert(1, BOOT_FOLDER)
-    start()

@@ -1,5 +1,6 @@
 """What identifies a tuning problem, in the same way for the tuner and for a served program."""
 
+from dataclasses import replace
 from typing import Any
 
 from ktool.compat import kernels
@@ -13,6 +14,10 @@ def problem_of(kernel: Any, tuning_key: dict[str, Any]) -> Problem:
     if kernels.is_interpreted(function):
         return Problem(name, "", "", tuning_key, "")
     own = [kernels.config_values(config) for autotuner in kernels.autotuners(kernel) for config in autotuner.configs]
-    return Problem(
-        name, Closure(function).source, text_digest(function), tuning_key, digest(sorted(own, key=canonical))
-    )
+    space = digest(sorted(own, key=canonical))
+    return Problem(name, Closure(function).source, text_digest(function), tuning_key, space)
+
+
+def autotuners_problem(autotuner: Any, arguments: dict[str, Any]) -> Problem:
+    problem = problem_of(autotuner, kernels.tuning_key(autotuner, arguments))
+    return replace(problem, constants=kernels.constants(autotuner, arguments))

@@ -1,15 +1,128 @@
-"""Why the store had nothing to serve."""
+"""Why the store had nothing to serve: what differs from the nearest entry that it has."""
 
-from ktool.store.records import Problem
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
-from ktool.variants import Variant, format_values
+from ktool.variants import INDUCTOR, JIT, Variant
+
+_SHOWN = 4
+_CONSUMERS = {JIT: "the JIT", INDUCTOR: "torch.compile"}
 
 
 def why_no_binary(store: Store, wanted: Variant) -> str:
-    if any(store.binaries(wanted.kernel, wanted.key)):
-        return "a constant that it reads has changed since it was built"
-    return "the store has no binary for it"
+    stored = _variants_at_first_miss(store.root, wanted.kernel)
+    if not stored:
+        return "the store has no binary of this kernel"
+    nearest = min(stored, key=lambda variant: (variant.target != wanted.target, len(_differences(wanted, variant))))
+    return _listed(_differences(wanted, nearest) or ["its entry has been removed from the store"])
+
+
+@functools.cache
+def _variants_at_first_miss(root: Path, kernel: str) -> list[Variant]:
+    """Read once, so that the next config's miss is not blamed on the one that this process has just stored."""
+    return [binary.variant for binary in Store(root).binaries(kernel)]
+
+
+def _differences(wanted: Variant, stored: Variant) -> list[str]:
+    """Each cause once, without what follows from it: another target has other options, for one."""
+    if wanted.target != stored.target:
+        return [f"the target is {wanted.target}, and it was built for {stored.target}"]
+    found = [*setup_differences(wanted.toolchain, wanted.environment, stored)]
+    if wanted.consumer != stored.consumer:
+        found.append(f"{_CONSUMERS[wanted.consumer]} asks for it, and it was built for {_CONSUMERS[stored.consumer]}")
+    else:
+        found += _source_differences(wanted, stored)
+    found += _argument_differences(wanted, stored)
+    if wanted.consumer == stored.consumer and wanted.toolchain["triton"] == stored.toolchain["triton"]:
+        found += _changes("option {}", wanted.options, stored.options)
+    if not found and wanted.identity != stored.identity:
+        found.append("a function or an object that it is passed has changed")
+    return found
+
+
+def setup_differences(toolchain: Mapping[str, str], environment: Mapping[str, str], stored: Variant) -> Iterator[str]:
+    changed = {name for name in toolchain if toolchain[name] != stored.toolchain.get(name)}
+    if "triton" in changed:
+        yield f"Triton is {toolchain['triton']}, and was {stored.toolchain['triton']}"
+    elif {"build", "python"} <= changed:
+        versions = f"{toolchain['python']}, and was {stored.toolchain['python']}"
+        yield f"Python is {versions}, and Triton has a build for each"
+    elif "build" in changed:
+        yield f"this is another build of Triton {toolchain['triton']}"
+    elif "backend" in changed:
+        yield "the assembler differs: see TRITON_PTXAS_PATH"
+    if "install_path" in changed and "triton" not in changed:
+        yield "Triton is installed at another path, which is part of a HIP key before Triton 3.9"
+    yield from _changes("the environment variable {}", environment, stored.environment)
+
+
+def _source_differences(wanted: Variant, stored: Variant) -> Iterator[str]:
+    if wanted.source == stored.source:
+        if moved := [name for name, line in wanted.lines.items() if stored.lines.get(name, line) != line]:
+            name = wanted.kernel if wanted.kernel in moved else moved[0]
+            yield f"only the line number of {name} changed, from {stored.lines[name]} to {wanted.lines[name]}"
+    elif edited := [name for name, text in wanted.functions.items() if stored.functions.get(name) != text]:
+        yield "its source changed" if wanted.kernel in edited else f"its callee {edited[0]} changed"
+    else:
+        yield "a constant that it reads changed"
+
+
+def _argument_differences(wanted: Variant, stored: Variant) -> Iterator[str]:
+    yield from _changes(
+        "`{}`", *({n: v.constants[n] for n in wanted.constants.keys() & stored.constants} for v in (wanted, stored))
+    )
+    for name in (name for name in wanted.signature if name in stored.signature):
+        now, then = _describe(wanted, name), _describe(stored, name)
+        if wanted.signature[name] != stored.signature[name]:
+            same_type = now[0] == then[0]
+            yield f"`{name}` is {now[same_type]}, and was {then[same_type]}"
+
+
+def _describe(variant: Variant, name: str) -> tuple[str, str]:
+    """An argument's type, and what Triton was promised about it."""
+    kind = variant.signature[name]
+    if kind == "constexpr":
+        return f"the constant {variant.constants.get(name)}", ""
+    if kind.startswith("("):
+        return kind, kind
+    kind, *marks = kind.split(":")
+    promise = "16-byte aligned" if kind.startswith("*") else "a multiple of 16"
+    return kind, ("" if "16" in marks else "not ") + promise + (" in under 2 GiB" if "2GiB" in marks else "")
+
+
+def _changes(subject: str, now: Mapping[str, Any], then: Mapping[str, Any]) -> Iterator[str]:
+    for name in sorted(now.keys() | then.keys()):
+        if now.get(name, "unset") != then.get(name, "unset"):
+            yield f"{subject.format(name)} is {now.get(name, 'unset')}, and was {then.get(name, 'unset')}"
 
 
 def why_no_winner(store: Store, problem: Problem, device: str) -> str:
-    return f"it has not been tuned for {format_values(problem.tuning_key)} on {device}"
+    def differences(winner: Winner) -> list[str]:
+        found = list(_changes("`{}`", problem.tuning_key, winner.problem.tuning_key))
+        if winner.problem.source != problem.source:
+            found.append(
+                "its source changed" if winner.problem.text != problem.text else "a callee or a constant changed"
+            )
+        if winner.device != device:
+            found.append(f"the GPU is {device}, and was {winner.device}")
+        return found
+
+    winners = _winners_at_first_miss(store.root, problem.kernel)
+    nearest = min(winners, key=lambda w: (len(differences(w)), problem.distance_to(w.problem)), default=None)
+    if nearest is None or not differences(nearest):
+        return f"it has not been tuned for {problem.label} on {device}"
+    return f"it has no winner for {problem.label}: {_listed(differences(nearest))}"
+
+
+@functools.cache
+def _winners_at_first_miss(root: Path, kernel: str) -> list[Winner]:
+    return list(Store(root).winners(kernel))
+
+
+def _listed(differences: list[str]) -> str:
+    more = [f"and {len(differences) - _SHOWN} more"] if len(differences) > _SHOWN else []
+    return "; ".join(differences[:_SHOWN] + more)

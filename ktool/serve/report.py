@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +13,13 @@ from typing import Any
 from ktool.errors import describe
 
 EVENTS_VARIABLE = "KTOOL_EVENTS"
+RECORD_VARIABLE = "KTOOL_RECORD"
 
 SERVED = "served"
 COMPILED = "compiled"
 TRIAL = "trial"
 WINNER = "winner"
+LOAN = "loan"
 MISS = "miss"
 WARNING = "warning"
 BLIND = "blind"  # ktool could not watch a process, so its counts are not to be trusted
@@ -60,6 +62,8 @@ class Report:
     trials: int = 0
     winners: int = 0
     misses: list[dict[str, Any]] = field(default_factory=list)
+    loans: list[dict[str, Any]] = field(default_factory=list)
+    kernels: list[str] = field(default_factory=list)  # all that Triton asked for
     warnings: list[str] = field(default_factory=list)
     watched: bool = True
 
@@ -70,13 +74,21 @@ class Report:
 
 def read_report(path: Path) -> Report:
     counts: Counter[str] = Counter()
-    distinct: dict[str, dict[bytes, Any]] = {MISS: {}, WARNING: {}, BLIND: {}}
+    distinct: defaultdict[str, dict[bytes, Any]] = defaultdict(dict)
     with path.open("rb") as lines:
         for line in lines:
             with contextlib.suppress(ValueError):  # a process was killed in the middle of a line
                 details = json.loads(line)
                 counts[event := details.pop("event")] += 1
-                distinct.get(event, {})[line] = details
-    warnings = [details["message"] for event in (BLIND, WARNING) for details in distinct[event].values()]
-    misses = list(distinct[MISS].values())
-    return Report(counts[SERVED], counts[COMPILED], counts[TRIAL], counts[WINNER], misses, warnings, not counts[BLIND])
+                distinct[event][line] = details
+    return Report(
+        served=counts[SERVED],
+        compiled=counts[COMPILED],
+        trials=counts[TRIAL],
+        winners=counts[WINNER],
+        misses=list(distinct[MISS].values()),
+        loans=list(distinct[LOAN].values()),
+        kernels=sorted({details["kernel"] for event in (SERVED, MISS) for details in distinct[event].values()}),
+        warnings=[details["message"] for event in (BLIND, WARNING) for details in distinct[event].values()],
+        watched=not counts[BLIND],
+    )

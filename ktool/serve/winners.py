@@ -8,7 +8,8 @@ from ktool.compat.autotuning import Choice, TuningCall
 from ktool.compat.gpu import current_device
 from ktool.compat.values import live
 from ktool.serve import report
-from ktool.serve.problems import problem_of
+from ktool.serve.lending import lenders
+from ktool.serve.problems import autotuners_problem
 from ktool.serve.reasons import why_no_winner
 from ktool.settings import store_folder
 from ktool.store.records import UNCHECKED, Problem, Winner
@@ -33,7 +34,7 @@ class WinnerServer:
                 store.put_winner(Winner(problem_for(call), *current_device(), values, UNCHECKED, time_us, spread_us))
 
     def _choose(self, call: TuningCall, store: Store) -> Choice | None:
-        problem, (_, device) = problem_for(call), current_device()
+        problem, (target, device) = problem_for(call), current_device()
         stored = store.winners_for(problem, device)
         if found := first_allowed(stored, call):
             winner, config = found
@@ -42,6 +43,14 @@ class WinnerServer:
             return Choice(config, winner.time_us)
         if len(call.configs) == 1:
             return Choice(call.configs[0])
+        if found := first_allowed(lenders(store, problem, target, device), call):
+            winner, config = found
+            store.touch(winner)
+            lender = {"tuning_key": winner.problem.tuning_key, "device": winner.device}
+            report.note(
+                report.LOAN, kernel=problem.kernel, tuning_key=problem.tuning_key, config=winner.config, lender=lender
+            )
+            return Choice(config)
         reason = why_no_winner(store, problem, device)
         if stored:
             reason = f"its winner, {format_values(stored[0].config)}, is not among the configs that this call allows"
@@ -50,7 +59,7 @@ class WinnerServer:
 
 
 def problem_for(call: TuningCall) -> Problem:
-    return problem_of(call.autotuner, kernels.tuning_key(call.autotuner, call.arguments))
+    return autotuners_problem(call.autotuner, call.arguments)
 
 
 def first_allowed(winners: Sequence[Winner], call: TuningCall) -> tuple[Winner, Any] | None:

@@ -1,13 +1,14 @@
 """What the store knows about each entry, and how that is written down."""
 
 import json
+import math
 import re
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeAlias, TypeVar
 
 from ktool.digests import digest, digest_bytes
 from ktool.errors import DamageError
-from ktool.variants import INDUCTOR, Config, Variant
+from ktool.variants import INDUCTOR, Config, Variant, format_key
 
 UNUSABLE = "unusable"
 FAILED = "failed"
@@ -69,6 +70,21 @@ class Problem:
     text: str  # digest of the kernel's own text, which is all that Inductor's copy of it shares
     tuning_key: dict[str, Any]
     space: str  # digest of the kernel's own config list
+    constants: dict[str, Any] = field(default_factory=dict)  # the constexpr arguments that the caller passes
+
+    @property
+    def label(self) -> str:
+        return format_key(self.tuning_key)
+
+    def distance_to(self, other: "Problem") -> float:
+        """The largest factor between a size in this tuning key and the other's. Infinite if anything else differs."""
+        if self.tuning_key.keys() != other.tuning_key.keys():
+            return math.inf
+        pairs = ((value, other.tuning_key[name]) for name, value in self.tuning_key.items())
+        different = [pair for pair in pairs if pair[0] != pair[1]]
+        if not all(type(size) is int and size > 0 for pair in different for size in pair):
+            return math.inf
+        return float(max((max(pair) / min(pair) for pair in different), default=1))
 
     def key_on(self, device: str) -> str:
         return digest("winner", self.kernel, self.source, self.tuning_key, device)

@@ -1,4 +1,4 @@
-"""`ktool autotune` for declared kernels."""
+"""`ktool autotune`."""
 
 import time
 from collections import defaultdict
@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from ktool.build.job import BuildReport, collect, plans_from, start_planner, submit
-from ktool.build.plans import Plan
+from ktool.build.job import Assignment, BuildReport, collect, plans_from, submit
+from ktool.build.plans import Plan, Planning
 from ktool.build.pool import BuildOptions, CompilePool
+from ktool.capture.script import Script
 from ktool.launches import Declared
 from ktool.progress import Progress
 from ktool.store.journal import Journal
 from ktool.store.store import Store
 from ktool.tune.rig import Rig
+from ktool.tune.script_job import ScriptTuning
 from ktool.tune.search import Finding, Planned, Search, Tools, settled_winner
 from ktool.variants import INDUCTOR, JIT
 from ktool.workers import Crew
@@ -36,46 +38,61 @@ class TuneReport:
     compiled: int = 0
 
 
-def tune(declarations: Sequence[Declared], store: Store, options: TuneOptions, progress: Progress) -> TuneReport:
+def tune(
+    declarations: Sequence[Declared], scripts: Sequence[Script], store: Store, options: TuneOptions, progress: Progress
+) -> TuneReport:
     report = TuneReport()
-    background = ThreadPoolExecutor(1)
+    end = None if options.budget is None else time.monotonic() + options.budget
     with Crew() as crew, CompilePool(store, crew, options.build, progress) as pool:
-        rig = Rig(lambda: crew.start(GPU_WORKER, declarations), options.trial_timeout)
-        target = rig.worker.call("target")
-        inductor_plans = background.submit(plans_from, start_planner(crew, target, declarations), INDUCTOR)
-        plans = plans_from(rig.worker, JIT)
-        report.findings = _search_all(plans, rig, Tools(store, pool, Journal(store), progress, options.force), options)
-        built = BuildReport()
-        winning = _only_winners([*plans, *inductor_plans.result()], report.findings)
-        collect(built, [submit(pool, plan) for plan in winning], inductor_is_optional=True)
-        report.notes, report.compiled = built.notes + built.errors, pool.compiled
+        tools = Tools(store, pool, Journal(store), progress, options.force)
+        if declarations:
+            _tune_declared(declarations, crew, tools, options.trial_timeout, end, report)
+        for script in scripts:
+            tuning = ScriptTuning(script, crew, tools, options.trial_timeout, end)
+            tuning.run()
+            known = {finding.winner.key for finding in report.findings if finding.winner}
+            report.findings += [finding for key, finding in tuning.findings.items() if key not in known]
+            report.notes += tuning.notes
+            report.compiled += tuning.compiled
+        report.compiled += pool.compiled
     return report
 
 
-def _search_all(plans: list[Plan], rig: Rig, tools: Tools, options: TuneOptions) -> list[Finding]:
+def _tune_declared(
+    declarations: Sequence[Declared], crew: Crew, tools: Tools, timeout: float, end: float | None, report: TuneReport
+) -> None:
+    rig = Rig(lambda: crew.start(GPU_WORKER, declarations), timeout)
+    planner = Assignment.declared(Planning(rig.worker.call("target")), declarations, ()).start(crew)
+    inductor_plans = ThreadPoolExecutor(1).submit(plans_from, planner, INDUCTOR)
+    plans = plans_from(rig.worker, JIT)
+    findings = _search_all(plans, rig, tools, end)
+    rig.close()
+    # Both consumers get the winners' binaries. The losers are not built for Inductor, which will never ask for them.
+    configs = {group: finding.winner.config for group, finding in findings.items() if finding.winner}
+    winning = (plan.only(configs.get(_group(plan))) for plan in (*plans, *inductor_plans.result()))
+    built = BuildReport()
+    collect(built, [submit(tools.pool, plan) for plan in winning if plan.candidates], inductor_is_optional=True)
+    report.findings += findings.values()
+    report.notes += built.notes + built.errors
+
+
+def _search_all(plans: list[Plan], rig: Rig, tools: Tools, end: float | None) -> dict[str, Finding]:
     groups: defaultdict[str, list[Planned]] = defaultdict(list)
     for position, plan in enumerate(plans):
         groups[_group(plan)].append((plan, position))
     findings = {}
     for key, launches in groups.items():
-        if not options.force and (winner := settled_winner(tools.store, launches)):
+        if not tools.force and (winner := settled_winner(tools.store, launches)):
             tools.store.touch(winner)
-            findings[key] = Finding(launches[0][0], winner, reused=True, rejected=winner.rejected)
-        elif options.budget is None:
+            findings[key] = Finding.reusing(winner)
+        elif end is None:
             submit(tools.pool, launches[0][0])  # the compilers work ahead while earlier searches have the GPU
     open_keys = [key for key in groups if key not in findings]
-    end = time.monotonic() + (options.budget or 0)
     for done, key in enumerate(open_keys):
-        share = (end - time.monotonic()) / (len(open_keys) - done)
-        deadline = None if options.budget is None else time.monotonic() + share
+        now = time.monotonic()
+        deadline = end and now + (end - now) / (len(open_keys) - done)
         findings[key] = Search(groups[key], rig, tools, deadline).run()
-    return [findings[key] for key in groups]
-
-
-def _only_winners(plans: list[Plan], findings: list[Finding]) -> list[Plan]:
-    configs = {_group(finding.plan): finding.winner.config for finding in findings if finding.winner}
-    narrowed = (plan.only(configs.get(_group(plan))) for plan in plans)
-    return [plan for plan in narrowed if plan.candidates]
+    return {key: findings[key] for key in groups}
 
 
 def _group(plan: Plan) -> str:

@@ -33,10 +33,30 @@ class Rig:
         self._worker = self._worker or self._start_worker()
         return self._worker
 
+    def warm_up(self) -> None:
+        """Start the worker now, so that its imports overlap other work."""
+        self._worker = self.worker
+
     def select(self, launch: Any, fetch: Fetch) -> None:
-        """Turn to another launch. The worker makes its tensors when a trial first needs them."""
+        """Turn to a launch. The worker makes its tensors when a trial first needs them."""
+        self._fetch = fetch
         if launch != self._launch:
-            self._launch, self._fetch, self._loaded = launch, fetch, None
+            self._launch, self._loaded = launch, None
+
+    def open(self, launch: Any) -> None:
+        """Have the worker make a launch's tensors now. Raises KtoolError if it cannot."""
+        self.select(launch, self._fetch)
+        self._open()
+
+    def release(self) -> None:
+        if self._worker:
+            self._worker.call("release")
+        self._loaded = None
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.kill()
+        self._worker = self._loaded = None
 
     def check(self, index: int, name: str, groups: Mapping[str, int]) -> Trial | Fault:
         result: Trial | Fault = self._trial([*groups.values(), index], 1 + len(groups), "check", index, name, groups)
@@ -64,19 +84,19 @@ class Rig:
             try:
                 self.worker.call("open", self._launch)
             except WorkerLostError as lost:
+                self.close()
                 raise KtoolError(f"the process that runs the trials {lost} while making the arguments.") from None
             self._loaded = set()
         return self._loaded
 
     def _call(self, timeout: float, *call: Any) -> Any:
         try:
-            result = self.worker.call("trial", *call, timeout=timeout)
+            result = self.worker.call("attempt", *call, timeout=timeout)
         except WorkerLostError as lost:
             result = Fault(f"timeout: it {lost}" if lost.timed_out else f"fault: its process {lost}", fatal=True)
         else:
             if isinstance(result, Fault) and result.fatal:
                 result = Fault(f"fault: {result.reason}", fatal=True)
         if isinstance(result, Fault) and result.fatal:
-            self.worker.kill()
-            self._worker = self._loaded = None
+            self.close()
         return result

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ktool.build.plans import Plan
@@ -12,7 +12,7 @@ from ktool.build.pool import Built, CompilePool
 from ktool.digests import digest
 from ktool.progress import Progress
 from ktool.store.journal import Journal
-from ktool.store.records import UNCHECKED, Winner
+from ktool.store.records import UNCHECKED, Problem, Winner
 from ktool.store.store import Store
 from ktool.tune.race import Timing, race
 from ktool.tune.rig import Fault, Rig
@@ -39,13 +39,18 @@ class Tools:
 class Finding:
     """How a search ended."""
 
-    plan: Plan
+    problem: Problem
+    title: str
     winner: Winner | None = None
     reused: bool = False  # the store had it already
     error: str | None = None
-    disputed: bool = False
+    dispute: str | None = None  # how its configs disagree
     rejected: list[dict[str, Any]] = field(default_factory=list)
     trials: int = 0
+
+    @classmethod
+    def reusing(cls, winner: Winner) -> "Finding":
+        return cls(winner.problem, winner.kernel, winner, reused=True, rejected=winner.rejected)
 
 
 def search_digest(launches: Sequence[Planned]) -> str:
@@ -62,8 +67,19 @@ def settled_winner(store: Store, launches: Sequence[Planned]) -> Winner | None:
 class Search:
     """The launches share a tuning key. The first is timed, as Triton would time it; a winner must be right on all."""
 
-    def __init__(self, launches: Sequence[Planned], rig: Rig, tools: Tools, deadline: float | None = None) -> None:
+    def __init__(
+        self,
+        launches: Sequence[Planned],
+        rig: Rig,
+        tools: Tools,
+        deadline: float | None = None,
+        *,
+        settle_disputes: bool = False,
+    ) -> None:
+        """With `settle_disputes`, configs that have no majority are raced all the same, as Triton would race them."""
         self._launches, self._rig, self._tools, self._deadline = launches, rig, tools, deadline
+        self._settle_disputes = settle_disputes
+        self._dispute: str | None = None
         self._plan = launches[0][0]
         self._screenings = [Screening(p, rig, tools.journal, timed=n == 0) for n, (p, _) in enumerate(launches)]
         self._names = self._screenings[0].names
@@ -80,7 +96,10 @@ class Search:
             where = f"at {self._launches[position][0].label}, " if position else ""
             self._rejected |= {name: where + reason for name, reason in result.wrong.items()}
             if result.dispute:
-                return self._finish(error=where + result.dispute, disputed=True)
+                self._dispute = where + result.dispute
+                if not self._settle_disputes:
+                    return self._finish(error=self._dispute)
+                result = replace(result, right=[name for name in screening.trials if name not in result.wrong])
             if not position:
                 right, checked = result.right, result.checked
             right = [name for name in right if name not in self._rejected]
@@ -192,8 +211,9 @@ class Search:
             if c.name in self._rejected
         ]
 
-    def _finish(self, winner: Winner | None = None, error: str | None = None, disputed: bool = False) -> Finding:
+    def _finish(self, winner: Winner | None = None, error: str | None = None) -> Finding:
         for screening in () if self._cut_short else self._screenings:
             screening.forget()
         trials = sum(screening.performed for screening in self._screenings)
-        return Finding(self._plan, winner, error=error, disputed=disputed, rejected=self._rejections(), trials=trials)
+        plan = self._plan
+        return Finding(plan.problem, plan.title, winner, False, error, self._dispute, self._rejections(), trials)

@@ -1,12 +1,13 @@
 """The worker that has the GPU, or the interpreter in its place."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ktool.build.planner import Planner
-from ktool.build.plans import Candidate, Plan
+from ktool.build.plans import Candidate, Plan, Planning
 from ktool.build.space import Space
 from ktool.compat import binaries, gpu
 from ktool.compat.interpreter import mend_interpreter
@@ -15,6 +16,7 @@ from ktool.errors import InputError, KtoolError, NoGpuError, describe
 from ktool.launches import Declared, Launch
 from ktool.targets import Target
 from ktool.tune.bench import Bench
+from ktool.tune.parcel import read_parcel
 from ktool.tune.rig import Fault
 from ktool.tune.subject import subject_of
 from ktool.variants import JIT
@@ -26,7 +28,7 @@ class BenchHost:
     device = "cuda"
     bench: Bench | None = None
 
-    def trial(self, method: str, *args: Any) -> Any:
+    def attempt(self, method: str, *args: Any) -> Any:
         try:
             return getattr(self.bench, method)(*args)
         except KtoolError:
@@ -53,7 +55,7 @@ class GpuWorker(BenchHost):
         return self._target
 
     def plan(self, consumer: str) -> list[Plan]:
-        planner = Planner(self._target)
+        planner = Planner(Planning(self._target))
         return [planner.for_jit(Space(_tunable(make))) for make in self._makers]
 
     def open(self, launch: int) -> None:
@@ -61,12 +63,23 @@ class GpuWorker(BenchHost):
         self.bench = Bench(subject_of(Space(self._makers[launch]())), self.device)
 
     def _find_target(self) -> Target:
-        if target := gpu.local_target():
-            return target
-        raise NoGpuError(
-            "tuning needs a GPU, and torch finds none. Build here with `ktool compile`, check the kernels here "
-            "with `ktool autotune --interpret`, and run this on a machine that has one."
-        )
+        return require_gpu()
+
+
+class ParcelWorker(BenchHost):
+    """Tries the launches of a running script."""
+
+    def __init__(self) -> None:
+        gpu.provide_scratch_memory(self.device)
+
+    def open(self, folder: Path) -> None:
+        self.bench = None
+        self.bench = Bench(read_parcel(folder), self.device)
+
+    def release(self) -> None:
+        """The script needs the memory more."""
+        self.bench = None
+        torch.cuda.empty_cache()
 
 
 class InterpreterWorker(GpuWorker):
@@ -93,3 +106,12 @@ def _tunable(make: Callable[[], Launch]) -> Launch:
     if launch.grid is None:
         raise InputError(f'{launch.place}: running a kernel takes a grid. Give one, like grid = "cdiv(n, BLOCK)".')
     return launch
+
+
+def require_gpu() -> Target:
+    if target := gpu.local_target():
+        return target
+    raise NoGpuError(
+        "tuning needs a GPU, and torch finds none. Build here with `ktool compile`, check declared kernels here "
+        "with `ktool autotune --interpret`, and run this on a machine that has one."
+    )

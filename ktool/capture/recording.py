@@ -1,0 +1,62 @@
+"""Reading what `ktool run --record` wrote."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ktool.errors import InputError
+from ktool.launches import Launch
+from ktool.targets import Target
+
+FORMAT = 1
+
+
+def start_recording(path: Path) -> None:
+    if path.is_file() and path.stat().st_size and not is_recording(path):
+        raise InputError(f"--record {path}: that file is not a recording, and would be lost. Name another.")
+    path.write_text(json.dumps({"ktool_recording": FORMAT}) + "\n")
+
+
+def is_recording(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'"ktool_recording"' in file.read(100)
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    functions: dict[str, Any]
+    recorded: list[tuple[int, dict[str, Any]]]  # each launch, with its line number
+    is_cut_off: bool
+
+    def launches(self, target: Target, device: str) -> Iterator[Callable[[], Launch]]:
+        from ktool.capture.replay import replay
+
+        return replay(self)
+
+
+def read_recording(path: Path) -> Recording:
+    launches: dict[str, tuple[int, dict[str, Any]]] = {}
+    functions, is_cut_off = {}, False
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                entry = json.loads(line) if line.strip() else {}
+                version = entry.get("ktool_recording", FORMAT)
+            except (ValueError, AttributeError):
+                if is_cut_off := not line.endswith("\n"):  # the program was killed while it wrote
+                    break
+                raise InputError(f"{path}: line {number} is not a line of a recording. Record it again.") from None
+            if version != FORMAT:
+                raise InputError(f"{path}: it has format {version}, and this ktool reads {FORMAT}. Upgrade ktool.")
+            if "function" in entry:
+                functions[entry["function"]] = entry
+            elif "launch" in entry:
+                launches.setdefault(line.strip(), (number, entry))
+    if not launches:
+        raise InputError(
+            f"{path}: it has no launches. Record a program that runs Triton kernels outside torch.compile."
+        )
+    return Recording(path, functions, list(launches.values()), is_cut_off)

@@ -1,0 +1,60 @@
+"""A program to run, as the user named it."""
+
+import os
+import runpy
+import shlex
+import sys
+import traceback
+import types
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ktool.errors import KtoolError, failure_in_user_code
+from ktool.launches import Checks
+
+
+@dataclass(frozen=True)
+class Script:
+    words: tuple[str, ...]  # what would follow `python`: a file or `-m module`, then its arguments
+    folder: Path  # where it runs
+    expect: tuple[str, ...] = ()  # patterns for kernels that it must launch
+    checks: Checks = field(default_factory=Checks)
+
+    def __str__(self) -> str:
+        return shlex.join(self.words)
+
+    def run(self, advice: str = "") -> None:
+        """Run it in this process as `python` would. `advice` follows the message if it raises."""
+        os.chdir(self.folder)
+        is_module = self.words[0] == "-m"
+        sys.argv = list(self.words[is_module:])
+        sys.path.insert(0, str(self.folder if is_module else Path(self.words[0]).resolve().parent))
+        try:
+            if is_module:
+                runpy.run_module(self.words[1], run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(str(Path(self.words[0]).absolute()), run_name="__main__")
+        except SystemExit as ending:
+            if ending.code not in (None, 0):
+                raise KtoolError(f"{self} exited with {ending.code!r}. {advice}".strip()) from None
+        except Exception as error:
+            traceback.print_exception(error.with_traceback(_from_the_script_on(error)))
+            raise KtoolError(f"{self} raised {failure_in_user_code(error)}. {advice}".strip()) from None
+
+    def require(self, launched: set[str]) -> None:
+        """Raise unless the kernels of these names are what was expected of it."""
+        if not launched:
+            raise KtoolError(
+                f"{self} launched no Triton kernel. Check its arguments, and that it runs one in this process."
+            )
+        for pattern in self.expect:
+            if not any(fnmatchcase(name, pattern) for name in launched):
+                raise KtoolError(f"{self} launched no kernel like '{pattern}', only {', '.join(sorted(launched))}.")
+
+
+def _from_the_script_on(error: BaseException) -> types.TracebackType | None:
+    step = error.__traceback__
+    while step and step.tb_next and step.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        step = step.tb_next
+    return step

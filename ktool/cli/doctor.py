@@ -1,0 +1,30 @@
+"""`ktool doctor`."""
+
+from dataclasses import asdict
+
+import typer
+
+from ktool.cli import options, output
+from ktool.errors import EXIT_FAILED
+from ktool.settings import store_folder
+from ktool.store.store import Store
+from ktool.units import count
+
+
+def doctor(cache_dir: options.CacheDir = None, as_json: options.Json = False) -> None:
+    """Compare the store with this environment. Exit 1 if it would not serve here.
+
+    \b
+    ktool doctor --cache-dir /opt/kernels
+    """
+    from ktool.serve.doctor import PROBLEM, examine
+
+    found = examine(Store(store_folder(cache_dir)))
+    if as_json:
+        output.document({"checks": list(map(asdict, found))})
+    else:
+        output.table(("status", "subject", "detail"), ((d.status, d.subject, d.detail) for d in found))
+    problems = sum(diagnosis.status == PROBLEM for diagnosis in found)
+    output.say(count(problems, "problem"))
+    if problems:
+        raise typer.Exit(EXIT_FAILED)

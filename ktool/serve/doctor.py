@@ -1,0 +1,95 @@
+"""Comparing a store with this environment, before anything runs. The probe runs in a worker."""
+
+import os
+import shutil
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from ktool.compat.versions import supported_architectures, untested_version
+from ktool.digests import digest
+from ktool.serve.reasons import setup_differences
+from ktool.store.entries import list_entries
+from ktool.store.records import Binary, Winner
+from ktool.store.store import Store
+from ktool.store.verify import verify
+from ktool.targets import Target, parse_target
+from ktool.units import count
+from ktool.variants import Variant
+from ktool.workers import Crew
+
+OK, NOTE, PROBLEM = "ok", "note", "problem"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    status: str
+    subject: str
+    detail: str
+
+
+class Probe:
+    def look(self, targets: list[str]) -> tuple[Target | None, dict[str, dict[str, str]], dict[str, str]]:
+        """The local GPU, the toolchain for each target, and the compiler's settings."""
+        from ktool.compat import gpu, requests, standin
+
+        toolchains = {name: requests.toolchain_for(standin.gpu_target(parse_target(name))) for name in targets}
+        return gpu.local_target(), toolchains, requests.compiler_settings()
+
+
+def examine(store: Store) -> list[Diagnosis]:
+    records = [entry.record for entry in list_entries(store)]
+    variants = [record.variant for record in records if isinstance(record, Binary)]
+    damage = verify(store).damage
+    found = [Diagnosis(PROBLEM, "Triton", problem) for problem in filter(None, [untested_version()])]
+    if damage:
+        found.append(
+            Diagnosis(PROBLEM, "store", f"{count(len(damage), 'damaged file')}; run `ktool cache verify --repair`")
+        )
+    elif not records:
+        found.append(Diagnosis(PROBLEM, "store", f"{store.root} is empty; fill it with `ktool compile`"))
+    else:
+        access = "" if store.writable else ", read-only"
+        found.append(Diagnosis(OK, "store", f"{count(len(records), 'entry', 'entries')} in {store.root}{access}"))
+    with Crew() as crew:
+        targets = sorted({variant.target for variant in variants} & set(supported_architectures()))
+        gpu, toolchains, settings = crew.start(f"{__name__}:Probe").call("look", targets)
+    found += _binaries(variants, gpu, toolchains, settings)
+    found += _winners([record for record in records if isinstance(record, Winner)], gpu)
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        found.append(Diagnosis(PROBLEM if gpu else NOTE, "C compiler", "there is none, and Triton needs one to launch"))
+    return found
+
+
+def _binaries(
+    variants: list[Variant], gpu: Target | None, toolchains: dict[str, dict[str, str]], settings: dict[str, str]
+) -> list[Diagnosis]:
+    builds = defaultdict(list)
+    for variant in variants:
+        builds[variant.target, digest(variant.toolchain, variant.environment)].append(variant)
+    judged = []
+    for (target, _), members in sorted(builds.items()):
+        if gpu and target != gpu.name:
+            reasons = [f"this GPU is {gpu.name}"]
+        elif target not in toolchains:
+            reasons = ["this Triton does not know the target"]
+        else:
+            reasons = list(setup_differences(toolchains[target], settings, members[0]))
+        judged.append((target, count(len(members), "binary", "binaries"), reasons))
+    # Entries for other machines are no problem, as long as some are for this one.
+    miss = NOTE if any(not reasons for *_, reasons in judged) else PROBLEM
+    return [
+        Diagnosis(miss, target, f"{number} will miss: {'; '.join(reasons)}")
+        if reasons
+        else Diagnosis(OK, target, f"{number} built as this environment would")
+        for target, number, reasons in judged
+    ]
+
+
+def _winners(winners: list[Winner], gpu: Target | None) -> list[Diagnosis]:
+    by_device = Counter(winner.device for winner in winners)
+    held = ", ".join(f"{number} for {device}" for device, number in by_device.items()) or "none"
+    if gpu is None:
+        return [Diagnosis(NOTE, "winners", f"{held}; there is no GPU here to compare with")]
+    if by_device[gpu.device]:
+        return [Diagnosis(OK, "winners", held)]
+    return [Diagnosis(PROBLEM if winners else NOTE, "winners", f"{held}; tune for {gpu.device} with `ktool autotune`")]

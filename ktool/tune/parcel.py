@@ -1,0 +1,75 @@
+"""Sending a running program's launch to the worker that tries its configs.
+
+What goes is what the program has already worked out: grids as numbers, and tensors as views of whole storages, so
+that those which overlap still do. The worker never imports the program.
+"""
+
+import io
+import pickle
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+from ktool.compat import gpu
+from ktool.compat.closure import Closure
+from ktool.compat.transport import pack
+from ktool.tune.buffers import bytes_of, named_tensors
+from ktool.tune.subject import Entrant, Subject
+
+_LEAST_ADDRESS = 1 << 32
+_LARGEST_TABLE = 1 << 20
+
+
+def pointed_at(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The allocations whose addresses are among the values of the arguments. A copy would still point at these."""
+    numbers = {value for value in arguments.values() if type(value) is int}
+    for _, tensor in named_tensors(arguments):
+        if tensor.dtype in (torch.int64, torch.uint64) and tensor.numel() <= _LARGEST_TABLE:
+            table = tensor.view(torch.int64)
+            numbers.update(table[table >= _LEAST_ADDRESS].tolist())
+    addresses = sorted(number for number in numbers if number >= _LEAST_ADDRESS)
+    return {f"memory at {storage.data_ptr():#x}": bytes_of(storage) for storage in gpu.allocations_at(addresses)}
+
+
+def write_parcel(subject: Subject, entrants: dict[int, Entrant], function: Any, folder: Path) -> None:
+    storages: dict[int, int] = {}
+
+    def by_reference(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return None
+        storage = value.untyped_storage()
+        if storage.data_ptr() not in storages:
+            storages[storage.data_ptr()] = number = len(storages)
+            bytes_of(storage).cpu().numpy().tofile(folder / f"{number}.bin")
+        layout = tuple(value.shape), value.stride(), value.storage_offset()
+        return storages[storage.data_ptr()], str(value.device), value.dtype, layout
+
+    constants = [value for entrant in entrants.values() for value in entrant.source.constants.values()]
+    contents = pack(replace(subject, entrant=entrants.__getitem__), Closure(function, constants), by_reference)
+    (folder / "parcel").write_bytes(pickle.dumps((sys.path, torch.cuda.current_device(), contents)))
+
+
+def read_parcel(folder: Path) -> Subject:
+    path, device, contents = pickle.loads((folder / "parcel").read_bytes())
+    sys.path += [entry for entry in path if entry not in sys.path]  # a hook may be a library's function
+    torch.cuda.set_device(device)
+    subject: Subject = _Unpickler(io.BytesIO(contents), folder).load()
+    return subject
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, folder: Path) -> None:
+        super().__init__(file)
+        self._folder = folder
+        self._storages: dict[int, Any] = {}
+
+    def persistent_load(self, reference: Any) -> Any:
+        number, device, dtype, (shape, strides, offset) = reference
+        if number not in self._storages:
+            data = torch.from_numpy(numpy.fromfile(self._folder / f"{number}.bin", dtype=numpy.uint8))
+            self._storages[number] = (data.pin_memory() if device == "cpu" else data.to(device)).untyped_storage()
+        return torch.empty(0, dtype=dtype, device=device).set_(self._storages[number], offset, shape, strides)

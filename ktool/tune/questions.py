@@ -1,0 +1,23 @@
+"""What a running script tells the coordinator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ktool.build.plans import Plan
+from ktool.store.records import Winner
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """It goes on with a stored winner."""
+
+    winner: Winner
+
+
+@dataclass(frozen=True)
+class Tune:
+    """It waits for this launch's winner."""
+
+    plan: Plan
+    parcel: Path
+    obstacle: str | None  # why there is no parcel, so that the trials must run in the script's own process

@@ -1,0 +1,68 @@
+"""`ktool autotune` for a script: a search for each autotuned launch, while the script waits."""
+
+import time
+from pathlib import Path
+
+from ktool.capture.script import Script
+from ktool.errors import KtoolError
+from ktool.serve.report import EVENTS_VARIABLE, read_report
+from ktool.store.records import Winner
+from ktool.tune.questions import Reuse, Tune
+from ktool.tune.rig import Rig
+from ktool.tune.search import Finding, Search, Tools
+from ktool.workers import Crew, Worker, WorkerLostError
+
+
+class ScriptTuning:
+    def __init__(self, script: Script, crew: Crew, tools: Tools, trial_timeout: float, end: float | None) -> None:
+        self.findings: dict[str, Finding] = {}
+        self.notes: list[str] = []
+        self.compiled = 0  # by the script itself, for its kernels that have no autotuner
+        self._script, self._tools, self._timeout, self._end = script, tools, trial_timeout, end
+        self._events = Path(crew.scratch, f"{id(self)}.events")
+        self._events.touch()
+        service, environment = "ktool.tune.script_worker:ScriptWorker", {EVENTS_VARIABLE: str(self._events)}
+        self._program = crew.start(service, script, tools.store, tools.force, environment=environment)
+        self._rig = Rig(lambda: crew.start("ktool.tune.worker:ParcelWorker"), trial_timeout)
+        self._rig.warm_up()
+
+    def run(self) -> None:
+        try:
+            self._program.call("run", answer=self._answer)
+        except WorkerLostError as lost:
+            raise KtoolError(f"{self._script} {lost}.") from None
+        finally:
+            self._program.kill()
+            self._rig.close()
+        report = read_report(self._events)
+        self.compiled = report.compiled
+        self._script.require({*report.kernels, *(finding.problem.kernel for finding in self.findings.values())})
+        if not self.findings:
+            self.notes.append(f"{self._script} launched no kernel with several configs outside torch.compile.")
+
+    def _answer(self, question: Reuse | Tune) -> Winner | None:
+        if isinstance(question, Reuse):
+            self.findings.setdefault(question.winner.key, Finding.reusing(question.winner))
+            return None
+        plan, rig, obstacle = question.plan, self._rig, question.obstacle
+        if not obstacle:
+            try:
+                rig.open(question.parcel)
+            except KtoolError as error:
+                obstacle = f"another process cannot take it ({str(error).splitlines()[-1]})"
+        if obstacle:
+            self.notes.append(f"{plan.title} was timed in the script's own process, because {obstacle}.")
+            rig = Rig(self._living_program, self._timeout)
+        # How many launches are still to come is unknown, so each search may use half of the time that is left.
+        deadline = self._end and (time.monotonic() + self._end) / 2
+        finding = Search([(plan, question.parcel)], rig, self._tools, deadline, settle_disputes=True).run()
+        self._rig.release()
+        self.findings[plan.problem.key_on(plan.target.device)] = finding
+        if finding.error:
+            raise KtoolError(f"{plan.title} has no winner, so {self._script} cannot go on: {finding.error}.")
+        return finding.winner
+
+    def _living_program(self) -> Worker:
+        if not self._program.is_alive:
+            raise KtoolError(f"a config faulted or hung in the process of {self._script}, which cannot go on.")
+        return self._program
