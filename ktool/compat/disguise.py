@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _device, _pytree
+from torch.utils import _device, _pytree, checkpoint
 
 from ktool.compat.autocast import cast_as_cuda_would
 from ktool.compat.patching import wrap
@@ -143,10 +143,13 @@ def put_on(disguise: Disguise) -> None:
     torch.autograd._engine_run_backward = disguise.around(torch.autograd._engine_run_backward)
     threading.Thread._bootstrap_inner = disguise.around(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
 
+    # These make host tensors out of sight of the disguise. The last one is behind torch.load and DataLoader workers.
     @wrap(torch, "from_numpy")
-    def from_numpy(original: Any, array: Any) -> Any:
+    @wrap(torch, "frombuffer")
+    @wrap(torch._utils, "_rebuild_tensor")
+    def on_the_host(original: Any, *args: Any, **kwargs: Any) -> Any:
         with undisguised():
-            return mark(original(array), on_host=True)
+            return mark(original(*args, **kwargs), on_host=True)
 
     @wrap(torch, "load")
     def load(original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -155,6 +158,9 @@ def put_on(disguise: Disguise) -> None:
             return map_tensors(torch.Tensor.cuda, loaded)
         return loaded
 
+    # Checkpointing compares a tensor seen inside a call, where the disguise is lifted, with one seen outside.
+    describe = checkpoint._allowed_determinism_checks_to_fns["default"]
+    checkpoint._allowed_determinism_checks_to_fns["default"] = lambda tensor: describe(tensor) | {"device": None}
     disguise.__enter__()
 
 

@@ -31,6 +31,8 @@ class MetaDisguise(Disguise):
         any_meta = any(tensor.is_meta for tensor in inputs)
         if any_meta and name in _READS:
             self._on_read()
+            if name in ("equal", "allclose"):
+                return False  # equality is usually the shortcut that launches less
             args, kwargs = map_tensors(lambda tensor: _zeros_like(tensor) if tensor.is_meta else tensor, (args, kwargs))
             return function(*args, **kwargs)
         if name in ("__get__", "__set__"):

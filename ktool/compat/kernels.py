@@ -113,23 +113,18 @@ def outline(kernel: Any, arguments: Mapping[str, Any], *, exact: bool = True) ->
     def of(value: Any, is_constant: bool) -> Hashable:
         if isinstance(value, tuple | list):
             return tuple(of(item, is_constant) for item in value)
-        if (tensor := tensor_of(value)) is not None:
-            layout = (tensor.shape, tensor.stride()) if exact else None
-            return (
-                dtype_name(value),
-                tensor.data_ptr() % 16,
-                tensor.untyped_storage().nbytes() >> 31,
-                layout,
-                blocks(value),
-            )
+        if is_descriptor(value):
+            return of(value.base, is_constant), tuple(value.block_shape)
+        if hasattr(value, "data_ptr"):
+            tensor = tensor_of(value)
+            is_small = tensor is not None and tensor.untyped_storage().nbytes() < 1 << 31
+            layout = (tensor.shape, tensor.stride()) if exact and tensor is not None else None
+            return type(value), value.dtype, value.data_ptr() % 16, is_small, layout
         if type(value) is int and not (exact or is_constant):
             return value == 1, value % 16 == 0, value >> 31 in (0, -1)
         if type(value) is float and not is_constant:
             return float
         return id(value) if is_kernel(value) else repr(value)
-
-    def blocks(value: Any) -> Hashable:
-        return tuple(value.block_shape) if is_descriptor(value) else None
 
     variable = {p.name for p in jit_function(kernel).params if not p.is_constexpr}
     return id(kernel), *((name, of(value, name not in variable)) for name, value in arguments.items())

@@ -7,13 +7,13 @@ import ast
 import importlib
 import linecache
 import types
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-import triton
 import triton.language as tl
-from triton.runtime.jit import ConstexprFunction, JITFunction, TensorWrapper
+from triton.runtime.jit import ConstexprFunction, JITFunction
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ktool.compat.closure import Closure, is_language, is_library, scope_of
@@ -22,6 +22,21 @@ from ktool.digests import digest
 from ktool.errors import KtoolError
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+@dataclass(frozen=True)
+class _Pointer:
+    """Any other object that Triton takes for a pointer."""
+
+    dtype: Any
+    address: int
+    reach: int
+
+    def data_ptr(self) -> int:
+        return self.address
+
+    def ptr_range(self) -> int:
+        return self.reach
 
 
 class Writer:
@@ -40,8 +55,9 @@ class Writer:
         if isinstance(value, torch.Tensor):
             layout = {"shape": [*value.shape], "strides": [*value.stride()], "offset": value.storage_offset()}
             return {"tensor": plain(value), **layout, "storage_bytes": value.untyped_storage().nbytes()}
-        if isinstance(value, TensorWrapper):
-            return {"reinterpret": self.value(value.base), "as": plain(value.dtype)}
+        if hasattr(value, "data_ptr"):
+            reach = value.ptr_range() if hasattr(value, "ptr_range") else 1 << 62
+            return {"pointer": plain(value.dtype), "address": value.data_ptr() % 16, "range": reach}
         if isinstance(value, TensorDescriptor):
             layout = {name: [*getattr(value, name)] for name in ("shape", "strides", "block_shape")}
             return {"descriptor": self.value(value.base), **layout, "padding": value.padding}
@@ -106,8 +122,8 @@ class Reader:
                 dtype = getattr(torch, name)
                 memory = torch.empty(data["storage_bytes"] // dtype.itemsize, dtype=dtype, device="meta")
                 return memory.as_strided(data["shape"], data["strides"], data["offset"])
-            case {"reinterpret": base, "as": dtype}:
-                return triton.reinterpret(self.value(base), self.value({"dtype": dtype}))
+            case {"pointer": dtype}:
+                return _Pointer(self.value({"dtype": dtype}), data["address"], data["range"])
             case {"descriptor": base}:
                 return TensorDescriptor(
                     self.value(base), data["shape"], data["strides"], data["block_shape"], data["padding"]

@@ -47,11 +47,13 @@ def live(value: Any) -> Any:
 
 
 def tensor_of(value: Any) -> Any:
-    """The torch tensor behind a tensor, a descriptor or a `triton.reinterpret`; else None."""
-    if hasattr(value, "untyped_storage"):
+    """The torch tensor behind a tensor, a descriptor or a wrapper such as `triton.reinterpret` makes; else None."""
+    if hasattr(value, "untyped_storage") and hasattr(value, "storage_offset"):
         return value
-    base = getattr(value, "base", None)
-    return None if base is None else tensor_of(base)
+    if not (is_descriptor(value) or hasattr(value, "data_ptr")):
+        return None
+    held = (tensor_of(inner) for inner in getattr(value, "__dict__", {}).values() if hasattr(inner, "data_ptr"))
+    return next((tensor for tensor in held if tensor is not None), None)
 
 
 def dtype_name(value: Any) -> str | None:
