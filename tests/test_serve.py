@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 from dataclasses import replace
 
@@ -248,3 +249,10 @@ def test_run_passes_on_the_exit_status_and_loads_nothing_heavy(ktool):
     assert "cannot run" in ktool("run", "--", "./nothing-here", code=127).err
     assert json.loads((ktool.folder / "report.json").read_text())["misses"] == []
     assert not ktool.store.exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_run_passes_signals_on(ktool, number):
+    program = f"import os, signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(42)); "
+    program += f"time.sleep(1); os.kill(os.getppid(), {int(number)}); time.sleep(60)"
+    assert ktool.execute("setsid", "-w", *ktool.command("run", "--", sys.executable, "-c", program), code=42).out == ""

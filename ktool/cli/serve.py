@@ -24,7 +24,7 @@ from ktool.units import count
 from ktool.variants import format_key
 
 _MISSES_SHOWN = 10
-_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Shell(enum.StrEnum):
@@ -104,9 +104,18 @@ def _execute(command: list[str], environment: dict[str, str]) -> int:
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
     for number in _FORWARDED:
         signal.signal(number, lambda number, frame: child.send_signal(number))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the child too
+    if _is_in_the_foreground():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends Ctrl-C to the child too
     code = child.wait()
     return 128 - code if code < 0 else code
+
+
+def _is_in_the_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open() as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _show(report: Report) -> None:

@@ -151,6 +151,7 @@ def with_configs(autotuner: Any, configs: Sequence[Any]) -> Any:
     """A copy of `autotuner` that has just these configs, already pruned. The original is left alone."""
     narrowed = copy.copy(autotuner)
     vars(narrowed).update(configs=list(configs), cache={}, early_config_prune=None, perf_model=None)
+    vars(narrowed).pop("run", None)  # a watcher's, which is bound to the original
     return narrowed
 
 

@@ -9,7 +9,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from ktool.compat import kernels
-from ktool.compat.patching import wrap
+from ktool.compat.patching import hide_from_dynamo, wrap
 from ktool.errors import KtoolError
 
 _under_autotuner = contextvars.ContextVar("under_autotuner", default=False)
@@ -28,6 +28,7 @@ def watch_launches(watcher: Watcher, *, skip: bool = False) -> None:
         watcher(kernel, named, under_autotuner=_under_autotuner.get())
         return named
 
+    @hide_from_dynamo
     def run_autotuner(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         announce(autotuner, args, kwargs)
         token = _under_autotuner.set(True)
