@@ -84,7 +84,9 @@ class Worker:
         context: Any = multiprocessing.get_context("forkserver" if preload else "spawn")
         if preload:
             context.set_forkserver_preload([preload])
-        os.environ.pop(SERVE_VARIABLE, None)
+        # Both take effect as Python starts or imports Triton, before a worker could unset them.
+        for inherited in (SERVE_VARIABLE, "TRITON_INTERPRET"):
+            os.environ.pop(inherited, None)
         self._log, self._is_killed = log, False
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, service, args, environment, log))

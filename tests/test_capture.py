@@ -5,7 +5,9 @@ import json
 import shutil
 
 import pytest
-from conftest import CASES, NOTHING, PROGRAMS, WORKLOADS, counts, keys_by_kernel, recorded_keys
+from conftest import CASES, DATA, NOTHING, PROGRAMS, WORKLOADS, counts, keys_by_kernel, recorded_keys
+
+from ktool.store.store import Store
 
 LIBRARIES = {"liger": "liger_kernel", "conch": "conch", "fla": "fla", "gems": "flag_gems"}
 WORKLOAD_NAMES = ["liger_block", "liger_loss", "conch_decode", "fla_attention"]
@@ -113,7 +115,8 @@ def test_a_later_specialisation_of_a_tuned_key_gets_every_config(ktool):
 
 def test_vary_adds_the_other_kinds_of_integer_and_counts_them_first(ktool):
     script = ktool.write("scale.py", SCALE)
-    result = plan(ktool, script, "--vary", "n")
+    result = plan(ktool, script, "--vary", "n,limt")
+    assert "Did you mean 'limit'?" in result.json["warnings"][0]
     assert {variant["signature"]["n"] for variant in result.json["variants"]} == {"i32:16", "i32", "constexpr"}
     assert "--vary adds 6 variants to 3" in result.err
     real = keys_by_kernel(plan(ktool, script, "--", "--n", "1", "77", "4096").json["variants"])
@@ -189,3 +192,52 @@ def test_a_script_sees_the_device_profile(ktool):
     assert "on AMD Instinct MI300X (9, 4) 304" in result.err
     ktool.write("mine.json", json.dumps(profile | {"sms": "many"}))
     assert "mine.json: sms: this must be a whole number" in plan(ktool, "s.py", target="mine.json", code=2).err
+
+
+@pytest.mark.recorded_keys
+def test_autocast_and_attention_give_the_dtypes_and_strides_that_a_gpu_gave(ktool):
+    (line,) = (line for line in plan(ktool, PROGRAMS / "layouts.py").err.splitlines() if line.startswith("layouts "))
+    assert json.loads(line.removeprefix("layouts ")) == json.loads((DATA / "layouts.json").read_text())
+
+
+def test_no_launch_is_lost(ktool):
+    script = """
+        import os
+        os.environ["TRITON_DEBUG"] = "1"
+        import atexit, gc, threading, time, torch, triton, triton.language as tl
+
+        def make(gain):
+            GAIN = tl.constexpr(gain)
+
+            @triton.jit
+            def made(x):
+                tl.store(x, GAIN)
+
+            return made
+
+        @triton.autotune([triton.Config({}, num_warps=warps) for warps in (1, 2)], key=[])
+        @triton.heuristics({"DROP": lambda arguments: arguments["p"] > 0})
+        @triton.jit
+        def dropout(x, p, DROP: tl.constexpr):
+            tl.store(x, p)
+
+        x = torch.ones(1, device="cuda")
+        for gain in range(30):
+            make(gain)[(1,)](x)
+            gc.collect()
+        for p in (0.1, 0.0):
+            dropout[(1,)](x, p)
+        threading.Thread(target=lambda: (time.sleep(1), make(30)[(1,)](x))).start()
+        atexit.register(lambda: make(31)[(1,)](x))
+    """
+    built = ktool.compile(ktool.write("s.py", script), "-t", "h100", TRITON_INTERPRET=1)
+    assert {kernel: len(keys) for kernel, keys in keys_by_kernel(built).items()} == {"made": 32, "dropout": 4}
+    assert {binary.variant.options["debug"] for binary in Store(ktool.store).binaries("made")} == {True}
+
+
+def test_a_checkpoint_is_not_overwritten(ktool):
+    ktool.write("model.pt", "a week of training")
+    script = SCALE + '    torch.save(x, "model.pt"); assert torch.load("model.pt", map_location="cuda").is_cuda'
+    (warning,) = plan(ktool, ktool.write("s.py", script)).json["warnings"]
+    assert "s.py:8: torch.save was kept from overwriting model.pt" in warning
+    assert (ktool.folder / "model.pt").read_text() == "a week of training"

@@ -1,5 +1,6 @@
 """Serving through Triton's real JIT and Inductor's real loader. Only the launch itself is left out."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -256,3 +257,36 @@ def test_run_passes_signals_on(ktool, number):
     program = f"import os, signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(42)); "
     program += f"time.sleep(1); os.kill(os.getppid(), {int(number)}); time.sleep(60)"
     assert ktool.execute("setsid", "-w", *ktool.command("run", "--", sys.executable, "-c", program), code=42).out == ""
+
+
+def test_a_winner_is_not_served_to_other_constexpr_arguments(ktool):
+    program = """
+        import sys, no_gpu, torch, triton, triton.language as tl
+
+        @triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 32)], key=[])
+        @triton.jit
+        def fill(x, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+            tl.store(x + tl.arange(0, WIDTH * BLOCK), 1)
+
+        fill[(1,)](torch.empty(4096), int(sys.argv[1]))
+    """
+    first, other, again = (ktool.serve(ktool.write("p.py", program), width).report for width in (2, 4, 2))
+    assert [report["trials"] for report in (first, other, again)] == [2, 2, 0]
+    assert "`WIDTH` is 4, and was 2" in other["misses"][0]["reason"]
+
+
+def test_a_librarys_own_database_neither_hides_a_winner_nor_is_given_one(tuned):
+    if not importlib.util.find_spec("flag_gems"):
+        pytest.skip("flag_gems is not installed")
+    program = """
+        import no_gpu, torch, tuned
+        from flag_gems.utils import libtuner
+        kernel = libtuner(configs=tuned.configs(), key=["n"])(tuned.plain_scale)
+        tuned.launch(kernel, torch.empty(1024), torch.empty(1024))
+        print(len(no_gpu.launched), no_gpu.launched[-1]["constants"]["BLOCK"])
+    """
+    rewrite_winner(tuned, 64)
+    script, vendor = tuned.write("p.py", program), {"GEMS_VENDOR": "nvidia"}
+    assert tuned.serve(script, **vendor).out == "1 64\n"
+    assert tuned.execute(sys.executable, script, **vendor).out == "4 256\n"
+    assert tuned.serve(script, **vendor).out == "1 64\n"

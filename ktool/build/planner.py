@@ -1,13 +1,14 @@
 """Finding the variants that launches need. This runs in a worker, one for each target."""
 
 import contextlib
+import fnmatch
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ktool.build.plans import Candidate, Order, Plan, Planning
-from ktool.build.sizes import at_other_sizes
+from ktool.build.sizes import at_other_sizes, integer_parameters
 from ktool.build.space import Space
 from ktool.compat import kernels
 from ktool.compat.closure import Closure
@@ -17,7 +18,7 @@ from ktool.compat.standin import stand_in_for
 from ktool.compat.transport import pack
 from ktool.compat.versions import hip_keys_depend_on_install_path
 from ktool.digests import digest
-from ktool.errors import InputError, KtoolError, describe, failure_in_user_code
+from ktool.errors import InputError, KtoolError, describe, failure_in_user_code, suggest
 from ktool.launches import Declared, Launch
 from ktool.variants import INDUCTOR, JIT, Config
 
@@ -25,6 +26,7 @@ from ktool.variants import INDUCTOR, JIT, Config
 class Planner:
     def __init__(self, planning: Planning) -> None:
         self._target, self._vary = planning.target, planning.vary
+        self._integers: set[str] = set()
         self._orders: dict[tuple[str, str], Order] = {}
 
     @property
@@ -35,6 +37,7 @@ class Planner:
         """The plan for `launch`, and then those for the other sizes that were asked for."""
         plan_for, space = self.for_jit if consumer == JIT else self._for_inductor, Space(launch)
         others = list(at_other_sizes(launch, self._vary, len(space.configs))) if self._vary else []
+        self._integers.update(integer_parameters(launch) if self._vary else ())
         plans = [plan_for(space)]
         for other in others:
             with contextlib.suppress(KtoolError):  # its pruning refuses that size
@@ -42,6 +45,13 @@ class Planner:
         return plans
 
     def warnings(self) -> list[str]:
+        idle = [pattern for pattern in self._vary if not fnmatch.filter(self._integers, pattern)]
+        hints = (
+            f"--vary: no integer argument is named '{name}'. {suggest(name, sorted(self._integers))}" for name in idle
+        )
+        return [*self._hip_warnings(), *hints]
+
+    def _hip_warnings(self) -> list[str]:
         from ktool.compat.torch_cuda import is_rocm_build
 
         if self._target.backend == "hip" and not is_rocm_build():

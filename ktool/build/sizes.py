@@ -13,13 +13,13 @@ from ktool.launches import Launch
 MAX_VARIANTS = 20_000  # for one launch
 
 
+def integer_parameters(launch: Launch) -> list[str]:
+    return [name for name in kernels.specialised_parameters(launch.kernel) if type(launch.arguments.get(name)) is int]
+
+
 def at_other_sizes(launch: Launch, patterns: Sequence[str], configs: int) -> Iterator[Launch]:
     """`launch`, with the integers that match `patterns` in each other combination."""
-    names = [
-        name
-        for name in kernels.specialised_parameters(launch.kernel)
-        if type(launch.arguments.get(name)) is int and any(fnmatchcase(name, pattern) for pattern in patterns)
-    ]
+    names = [name for name in integer_parameters(launch) if any(fnmatchcase(name, pattern) for pattern in patterns)]
     choices = [_one_of_each_kind(launch.arguments[name]) for name in names]
     total = configs * math.prod(map(len, choices))
     if total > MAX_VARIANTS:

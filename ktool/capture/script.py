@@ -1,15 +1,18 @@
 """A program to run, as the user named it."""
 
+import atexit
 import os
 import runpy
 import shlex
 import sys
+import threading
 import traceback
 import types
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ktool.compat.imports import read_settings_on_import
 from ktool.errors import KtoolError, failure_in_user_code
 from ktool.launches import Checks
 
@@ -30,6 +33,7 @@ class Script:
         is_module = self.words[0] == "-m"
         sys.argv = list(self.words[is_module:])
         sys.path.insert(0, str(self.folder if is_module else Path(self.words[0]).resolve().parent))
+        read_settings_on_import()
         try:
             if is_module:
                 runpy.run_module(self.words[1], run_name="__main__", alter_sys=True)
@@ -41,12 +45,15 @@ class Script:
         except Exception as error:
             traceback.print_exception(error.with_traceback(_from_the_script_on(error)))
             raise KtoolError(f"{self} raised {failure_in_user_code(error)}. {advice}".strip()) from None
+        # As at the end of any program: a thread may still launch a kernel, or be writing a checkpoint.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
 
     def require(self, launched: set[str]) -> None:
         """Raise unless the kernels of these names are what was expected of it."""
         if not launched:
             raise KtoolError(
-                f"{self} launched no Triton kernel. Check its arguments, and that it runs one in this process."
+                f"{self} launched no Triton kernel. Check that it runs one, or name a kernel as file.py:name."
             )
         for pattern in self.expect:
             if not any(fnmatchcase(name, pattern) for name in launched):

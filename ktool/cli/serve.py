@@ -62,6 +62,10 @@ def run(
         report = read_report(Path(events.name))
     if report_file:
         report_file.write_text(json.dumps(asdict(report) | {"exit_code": code}, indent=2) + "\n")
+    if strict and not report.kernels:
+        output.warning(
+            "no process asked Triton for a kernel, as far as ktool saw. Python's -I, -E and -S hide one from it."
+        )
     _show(report)
     if strict and report.out_of_date:
         output.error(
@@ -100,7 +104,9 @@ def _execute(command: list[str], environment: dict[str, str]) -> int:
     try:
         child = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
-        output.error(f"cannot run '{command[0]}': {error.strerror}.")
+        output.error(
+            f"cannot run '{command[0]}': {error.strerror}." + " Put `python` before it." * command[0].endswith(".py")
+        )
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
     for number in _FORWARDED:
         signal.signal(number, lambda number, frame: child.send_signal(number))

@@ -10,15 +10,16 @@ from torch.utils import _pytree
 
 # Operators that torch builds out of listed ones, in places where the inner calls cannot be seen.
 _COMPOSITES = {
-    "LOWER_PRECISION_FP": {"multi_head_attention_forward"},
-    "FP32": {"cross_entropy", "normalize", "square", "norm"},
+    "LOWER_PRECISION_FP": {"multi_head_attention_forward", "linalg_matmul"},
+    "FP32": {"cross_entropy", "normalize", "square", "norm", "linalg_norm", "interpolate", "__rdiv__"}
+    | {"softmin", "gumbel_softmax", "special_softmax", "special_log_softmax", "special_logsumexp"},
 }
 
 
 def cast_as_cuda_would(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    name = re.sub(r"^__r?(\w+)__$", r"\1", getattr(function, "__name__", ""))
-    policy = _policies().get(name)
-    if policy is None or "out" in kwargs:
+    name = getattr(function, "__name__", "")
+    policy = _policies().get(name) or _policies().get(re.sub(r"^__r?(\w+)__$", r"\1", name))
+    if policy is None or kwargs.get("out") is not None:
         return args, kwargs
     if policy == "PROMOTE":
         given = {leaf.dtype for leaf in _pytree.tree_leaves((args, kwargs)) if _is_eligible(leaf)}

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from triton.runtime.autotuner import Autotuner
 
 from ktool.compat import kernels
-from ktool.compat.patching import wrap
+from ktool.compat.patching import hide_from_dynamo, wrap
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,52 @@ class _Rounds(threading.local):
 _rounds = _Rounds()
 
 
+class _Chosen(BaseException):
+    """Leaves a library's `run` before it can write a choice, or a time for it, into its database."""
+
+
+class _InFrontOfDatabase(dict[Any, Any]):
+    """For an autotuner whose `cache` is a database, as FlagGems' is. Each new key comes to the chooser first."""
+
+    def __init__(self, database: Any) -> None:
+        super().__init__()
+        self._database = database
+        self.last_asked: Any = None
+
+    def __contains__(self, key: object) -> bool:
+        self.last_asked = key
+        return super().__contains__(key)
+
+    def __setitem__(self, key: Any, config: Any) -> None:
+        self._database[key] = config
+        self.update({key: config})
+
+
+def _create(original: Any, autotuner: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(autotuner, *args, **kwargs)
+    if type(autotuner).run is Autotuner.run:
+        return
+    stock_run = autotuner.run
+
+    @hide_from_dynamo
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if not isinstance(autotuner.cache, dict):
+            autotuner.cache = _InFrontOfDatabase(autotuner.cache)
+        elif type(autotuner.cache) is dict and autotuner.run is run:
+            del autotuner.run  # it has no database, so later launches need not come this way
+        try:
+            return stock_run(*args, **kwargs)
+        except _Chosen as chosen:
+            front: Any = autotuner.cache
+            front.update({front.last_asked: chosen.args[0]})
+            autotuner.pre_hook(autotuner.nargs | kwargs | chosen.args[0].all_kwargs(), reset_only=True)
+        return stock_run(*args, **kwargs)
+
+    autotuner.run = run
+
+
 def install(chooser: Chooser) -> None:
+    wrap(Autotuner, "__init__")(_create)
     wrap(Autotuner, "prune_configs")(functools.partial(_prune, chooser))
     wrap(Autotuner, "check_disk_cache")(_check_disk_cache)
     wrap(Autotuner, "_bench")(functools.partial(_bench, chooser))
@@ -76,6 +121,8 @@ def _prune(chooser: Chooser, original: Any, autotuner: Any, kwargs: dict[str, An
     if choice is None:
         _rounds.open[id(autotuner)] = _Round(call, None)
         return configs
+    if isinstance(autotuner.cache, _InFrontOfDatabase):
+        raise _Chosen(choice.config)
     # Nothing marks the end of this round, so it must not keep the call's tensors alive.
     _rounds.open[id(autotuner)] = _Round(TuningCall(autotuner, {}, []), choice)
     # From 3.8 a list of one skips the step that applies reset_to_zero. Two of the same keep the stock behaviour.

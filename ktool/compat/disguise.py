@@ -4,12 +4,15 @@ A storage counts as GPU memory unless it is marked as the host's. That way round
 in C++ need no mark.
 """
 
+import contextlib
+import inspect
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _device, _pytree, checkpoint
 
 from ktool.compat.autocast import cast_as_cuda_would
@@ -40,13 +43,20 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def is_host(tensor: Any) -> bool:
-    return tensor.layout == torch.strided and getattr(tensor.untyped_storage(), "on_host", False)
+    return getattr(_storage(tensor), "on_host", False)
 
 
 def mark(tensor: Any, *, on_host: bool) -> Any:
-    if tensor.layout == torch.strided:
-        tensor.untyped_storage().on_host = on_host
+    if (storage := _storage(tensor)) is not None:
+        storage.on_host = on_host
     return tensor
+
+
+def _storage(tensor: Any) -> Any:
+    """None for a sparse tensor, which has no one storage."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage() if tensor.layout == torch.strided else None
 
 
 class Disguise(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -65,11 +75,13 @@ class Disguise(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         on_host = all(map(is_host, inputs)) if destination is None else destination == torch.device("cpu")
         if not on_host and torch.is_autocast_enabled("cuda"):
             args, kwargs = cast_as_cuda_would(function, args, kwargs)
+        if function is torch.nn.functional.scaled_dot_product_attention and not on_host:
+            function = _attention_as_on_cuda
         result = self.compute(function, args, kwargs, on_host=on_host, placed=destination is not None)
         if getattr(function, "__name__", "") in _UNINITIALISED:
             result.detach().zero_()  # what a skipped kernel would have filled
         if destination is not None and isinstance(result, torch.Tensor):
-            crossed = is_host(result) != on_host and any(_share_memory(result, tensor) for tensor in inputs)
+            crossed = is_host(result) != on_host and any(_storage(result) is _storage(t) for t in inputs)
             result = result.clone() if crossed else result
         for tensor in tensors_in(result) if on_host else ():
             mark(tensor, on_host=True)
@@ -79,12 +91,13 @@ class Disguise(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """Call `function`. If `placed`, it was given a device and needs another."""
         try:
             return function(*args, **kwargs, **({"device": "cpu"} if placed else {}))
-        except NotImplementedError:
-            if on_host:
-                raise
-        # An operator that only CUDA has. Its result has the right shape, which is all that matters here.
-        args, kwargs = map_tensors(lambda tensor: tensor.to("meta"), (args, kwargs))
-        return map_tensors(lambda tensor: torch.zeros_like(tensor, device="cpu"), function(*args, **kwargs))
+        except RuntimeError:
+            # An operator that only CUDA has, or one that minds the zeros it was given, as `multinomial` does.
+            if not on_host and (inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)):
+                with contextlib.suppress(RuntimeError, TypeError):
+                    args, kwargs = map_tensors(lambda tensor: tensor.to("meta"), (args, kwargs))
+                    return map_tensors(lambda t: torch.zeros_like(t, device="cpu"), function(*args, **kwargs))
+            raise
 
     def _device_of(self, tensor: Any, asker: str) -> Any:
         if is_host(tensor):
@@ -109,8 +122,15 @@ class Disguise(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return disguised
 
 
-def _share_memory(first: Any, second: Any) -> bool:
-    return first.layout == second.layout == torch.strided and first.untyped_storage() is second.untyped_storage()
+def _attention_as_on_cuda(query: Any, *args: Any, **kwargs: Any) -> Any:
+    """Whichever backend the script asks for, and with the memory layout that CUDA's would give."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        result = torch.nn.functional.scaled_dot_product_attention(query, *args, **kwargs)
+    if result.dim() != 4 or query.dtype == torch.float64:
+        return result
+    # The 16-bit backends follow the query. The float32 one always has the heads inside the positions.
+    order = sorted(range(4), key=lambda dim: -query.stride(dim)) if query.element_size() == 2 else [0, 2, 1, 3]
+    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(4)])
 
 
 def _without_destination(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
@@ -151,12 +171,7 @@ def put_on(disguise: Disguise) -> None:
         with undisguised():
             return mark(original(*args, **kwargs), on_host=True)
 
-    @wrap(torch, "load")
-    def load(original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
-        loaded = original(file, "cpu", *args, **kwargs)
-        if isinstance(map_location, str | torch.device) and torch.device(map_location).type == "cuda":
-            return map_tensors(torch.Tensor.cuda, loaded)
-        return loaded
+    torch.get_default_device = lambda: torch.empty(0).device
 
     # Checkpointing compares a tensor seen inside a call, where the disguise is lifted, with one seen outside.
     describe = checkpoint._allowed_determinism_checks_to_fns["default"]

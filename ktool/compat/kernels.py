@@ -19,6 +19,7 @@ from ktool.variants import Config
 
 CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
+_outlined: dict[int, Any] = {}
 _stock_run = JITFunction.run
 _stock_prune = Autotuner.prune_configs
 
@@ -108,7 +109,7 @@ def specialised_parameters(kernel: Any) -> list[str]:
 
 
 def outline(kernel: Any, arguments: Mapping[str, Any], *, exact: bool = True) -> Hashable:
-    """A cheap value that is the same for launches which need the same variants. If not `exact`, sizes are blurred."""
+    """A cheap value that is the same for launches which need the same variants. If not `exact`, numbers are blurred."""
 
     def of(value: Any, is_constant: bool) -> Hashable:
         if isinstance(value, tuple | list):
@@ -119,15 +120,21 @@ def outline(kernel: Any, arguments: Mapping[str, Any], *, exact: bool = True) ->
             tensor = tensor_of(value)
             is_small = tensor is not None and tensor.untyped_storage().nbytes() < 1 << 31
             layout = (tensor.shape, tensor.stride()) if exact and tensor is not None else None
-            return type(value), value.dtype, value.data_ptr() % 16, is_small, layout
+            return id(type(value)), value.dtype, value.data_ptr() % 16, is_small, layout
         if type(value) is int and not (exact or is_constant):
             return value == 1, value % 16 == 0, value >> 31 in (0, -1)
-        if type(value) is float and not is_constant:
+        if type(value) is float and not (exact or is_constant):
             return float
-        return id(value) if is_kernel(value) else repr(value)
+        return _lasting_id(value) if is_kernel(value) else repr(value)
 
     variable = {p.name for p in jit_function(kernel).params if not p.is_constexpr}
-    return id(kernel), *((name, of(value, name not in variable)) for name, value in arguments.items())
+    return _lasting_id(kernel), *((name, of(value, name not in variable)) for name, value in arguments.items())
+
+
+def _lasting_id(kernel: Any) -> int:
+    """Keeps the kernel alive, or the next one that a factory makes could be given the same id."""
+    _outlined[id(kernel)] = kernel
+    return id(kernel)
 
 
 def config_values(config: Any) -> Config:

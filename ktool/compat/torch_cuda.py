@@ -48,6 +48,7 @@ def _properties() -> Any:
         shared_memory_per_block_optin=shared,
         # From sm_80, CUDA keeps 1 KiB of each SM's shared memory for itself.
         shared_memory_per_multiprocessor=shared + (1024 if is_cuda and _target.capability >= (8, 0) else 0),
+        uuid="00000000-0000-0000-0000-000000000000",
         is_integrated=0,
         is_multi_gpu_board=0,
     )

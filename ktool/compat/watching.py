@@ -29,11 +29,11 @@ def watch_launches(watcher: Watcher, *, skip: bool = False) -> None:
         return named
 
     @hide_from_dynamo
-    def run_autotuner(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run_autotuner(autotuner: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
         announce(autotuner, args, kwargs)
         token = _under_autotuner.set(True)
         try:
-            return type(autotuner).run(autotuner, *args, **kwargs)
+            return run(*args, **kwargs)
         finally:
             _under_autotuner.reset(token)
 
@@ -41,7 +41,7 @@ def watch_launches(watcher: Watcher, *, skip: bool = False) -> None:
     @wrap(Autotuner, "__init__")
     def create(original: Any, autotuner: Any, /, *args: Any, **kwargs: Any) -> None:
         original(autotuner, *args, **kwargs)
-        autotuner.run = functools.partial(run_autotuner, autotuner)
+        autotuner.run = functools.partial(run_autotuner, autotuner, autotuner.run)
 
     @wrap(JITFunction, "run")
     def run(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:

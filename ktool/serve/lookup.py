@@ -24,16 +24,16 @@ def best_config(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     winners = _winners_of(kernel, current_device()[1], os.environ.get(STORE_VARIABLE)) if has_gpu() else []
     if not winners:
         return None
-    known = {*kernels.parameters(kernel), *(name for winner in winners for name in winner.problem.tuning_key)}
+    known = {*kernels.parameters(kernel), *(name for winner in winners for name in winner.problem.arguments)}
     if unknown := next((name for name in kwargs if name not in known), None):
         raise InputError(f"best_config: '{unknown}' is not a parameter or a size. {suggest(unknown, sorted(known))}")
     given = plain_values(kernels.by_name(kernel, args, kwargs))
-    matching = [w for w in winners if all(given.get(n, value) == value for n, value in w.problem.tuning_key.items())]
+    matching = [w for w in winners if all(given.get(n, value) == value for n, value in w.problem.arguments.items())]
     if not matching:
         return None
     best = matching[0]
-    if rival := next((winner for winner in matching if winner.key != best.key), None):
-        names = {name for name, value in best.problem.tuning_key.items() if rival.problem.tuning_key.get(name) != value}
+    if rival := next((winner for winner in matching if winner.problem.arguments != best.problem.arguments), None):
+        names = {name for name, value in best.problem.arguments.items() if rival.problem.arguments.get(name) != value}
         raise InputError(
             f"best_config: {best.kernel} has several winners for that. Pass {', '.join(sorted(names))} too."
         )

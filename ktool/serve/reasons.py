@@ -102,7 +102,7 @@ def _changes(subject: str, now: Mapping[str, Any], then: Mapping[str, Any]) -> I
 
 def why_no_winner(store: Store, problem: Problem, device: str) -> str:
     def differences(winner: Winner) -> list[str]:
-        found = list(_changes("`{}`", problem.tuning_key, winner.problem.tuning_key))
+        found = list(_changes("`{}`", problem.arguments, winner.problem.arguments))
         if winner.problem.source != problem.source:
             found.append(
                 "its source changed" if winner.problem.text != problem.text else "a callee or a constant changed"

@@ -76,6 +76,11 @@ class Problem:
     def label(self) -> str:
         return format_key(self.tuning_key)
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """All that a call must have in common with this."""
+        return self.tuning_key | self.constants
+
     def distance_to(self, other: "Problem") -> float:
         """The largest factor between a size in this tuning key and the other's. Infinite if anything else differs."""
         if self.tuning_key.keys() != other.tuning_key.keys():
@@ -122,7 +127,7 @@ class Winner:
 
     def supersedes(self, older: "Winner") -> bool:
         """Whether a winner under the same key has no more use. One from a quite different config list still has."""
-        if self.checked == UNCHECKED:
+        if self.checked == UNCHECKED or self.problem.constants != older.problem.constants:
             return False
         ran_in_both = any(trial["config"] == self.config for trial in older.trials)
         judged = any(trial["config"] == older.config for trial in (*self.trials, *self.rejected))

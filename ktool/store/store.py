@@ -66,8 +66,13 @@ class Store:
         return (record for record in self._intact("winners", kernel, key) if isinstance(record, Winner))
 
     def winners_for(self, problem: Problem, device: str) -> list[Winner]:
-        """The winners of one problem on one GPU model: a search's first, then one seen with the same config list."""
-        found = self.winners(problem.kernel, problem.key_on(device))
+        """The winners of one problem on one GPU model: a search's first, then one seen with the same config list.
+
+        Triton lets one process share a choice among constexpr values that its `key` leaves out. A store is shared by
+        many programs, and a config that fits with one head size may not even load with another.
+        """
+        under_key = self.winners(problem.kernel, problem.key_on(device))
+        found = (winner for winner in under_key if winner.problem.constants == problem.constants)
         return sorted(found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space))
 
     def read(self, path: Path) -> Record:
@@ -137,7 +142,7 @@ class Store:
     def path(self, record: Record) -> Path:
         if isinstance(record, Winner):
             # A search and a stock run have a place each, so neither overwrites the other.
-            slot = digest(record.problem.space, bool(record.trials))
+            slot = digest(record.problem.space, record.problem.constants, bool(record.trials))
             return self._record_path("winners", record.kernel, record.key, slot)
         return self._record_path("binaries", record.kernel, *record.variant.identity)
 

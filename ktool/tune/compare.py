@@ -29,11 +29,9 @@ class Tolerance:
         return cls(checks.rtol, checks.atol, coarsest)
 
     def difference(self, name: str, got: Any, want: Any, initial: Any) -> str | None:
-        """A phrase about it, if `got` is not within `atol + rtol * |want|` of `want` everywhere."""
-        exact = not got.dtype.is_floating_point and self.rtol is None and self.atol is None
-        rtol = self.rtol
-        if rtol is None:
-            rtol = max(_RTOL.get(got.dtype, _RTOL_FP8), self.floor) if got.dtype.is_floating_point else 0.0
+        """A phrase about it, if `got` is not within `atol + rtol * |want|` of `want`. Integers must be equal."""
+        exact = not got.dtype.is_floating_point
+        rtol = max(_RTOL.get(got.dtype, _RTOL_FP8), self.floor) if self.rtol is None else self.rtol
         wide = torch.int64 if exact else torch.float64 if got.element_size() > 2 else torch.float32
         gots, wants, initials = (tensor.reshape(-1).split(_CHUNK) for tensor in (got, want, initial))
         # A sum that lands near zero carries the rounding of its terms, so the usual size of a result sets atol.

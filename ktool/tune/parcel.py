@@ -4,7 +4,9 @@ What goes is what the program has already worked out: grids as numbers, and tens
 that those which overlap still do. The worker never imports the program.
 """
 
+import gc
 import io
+import os
 import pickle
 import sys
 from dataclasses import replace
@@ -19,9 +21,11 @@ from ktool.compat.closure import Closure
 from ktool.compat.transport import pack
 from ktool.tune.buffers import bytes_of, named_tensors
 from ktool.tune.subject import Entrant, Subject
+from ktool.workers import NO_GPU
 
 _LEAST_ADDRESS = 1 << 32
 _LARGEST_TABLE = 1 << 20
+_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def pointed_at(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -29,10 +33,16 @@ def pointed_at(arguments: dict[str, Any]) -> dict[str, Any]:
     numbers = {value for value in arguments.values() if type(value) is int}
     for _, tensor in named_tensors(arguments):
         if tensor.dtype in (torch.int64, torch.uint64) and tensor.numel() <= _LARGEST_TABLE:
-            table = tensor.view(torch.int64)
+            table = tensor.cpu().numpy()  # torch's own indexing may be a library's kernel, and the one being tuned
             numbers.update(table[table >= _LEAST_ADDRESS].tolist())
-    addresses = sorted(number for number in numbers if number >= _LEAST_ADDRESS)
-    return {f"memory at {storage.data_ptr():#x}": bytes_of(storage) for storage in gpu.allocations_at(addresses)}
+    storages = gpu.allocations_at(sorted(number for number in numbers if number >= _LEAST_ADDRESS))
+    # A tensor that lives in an allocation says what its bytes mean, so that they can be compared with a tolerance.
+    tensors = (value for value in (gc.get_objects() if storages else ()) if type(value) in _TENSOR_TYPES)
+    dtypes = {t.untyped_storage().data_ptr(): t.dtype for t in tensors if t.is_cuda and t.layout == torch.strided}
+    return {
+        f"memory at {storage.data_ptr():#x}": bytes_of(storage).view(dtypes.get(storage.data_ptr(), torch.uint8))
+        for storage in storages
+    }
 
 
 def write_parcel(subject: Subject, entrants: dict[int, Entrant], function: Any, folder: Path) -> None:
@@ -50,11 +60,13 @@ def write_parcel(subject: Subject, entrants: dict[int, Entrant], function: Any, 
 
     constants = [value for entrant in entrants.values() for value in entrant.source.constants.values()]
     contents = pack(replace(subject, entrant=entrants.__getitem__), Closure(function, constants), by_reference)
-    (folder / "parcel").write_bytes(pickle.dumps((sys.path, torch.cuda.current_device(), contents)))
+    visible = {name: os.environ[name] for name in NO_GPU if name in os.environ}  # the script may have chosen its GPU
+    (folder / "parcel").write_bytes(pickle.dumps((sys.path, visible, torch.cuda.current_device(), contents)))
 
 
 def read_parcel(folder: Path) -> Subject:
-    path, device, contents = pickle.loads((folder / "parcel").read_bytes())
+    path, visible, device, contents = pickle.loads((folder / "parcel").read_bytes())
+    os.environ.update(visible)
     sys.path += [entry for entry in path if entry not in sys.path]  # a hook may be a library's function
     torch.cuda.set_device(device)
     subject: Subject = _Unpickler(io.BytesIO(contents), folder).load()

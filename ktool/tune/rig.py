@@ -14,6 +14,10 @@ _LOAD_TIMEOUT = 300  # loading may run the C compiler
 Fetch = Callable[[int], tuple[str, Mapping[str, bytes]]]
 
 
+class NoRoomError(KtoolError):
+    """The GPU cannot hold a launch's copies."""
+
+
 @dataclass(frozen=True)
 class Fault:
     reason: str

@@ -8,7 +8,7 @@ from ktool.errors import KtoolError
 from ktool.serve.report import EVENTS_VARIABLE, read_report
 from ktool.store.records import Winner
 from ktool.tune.questions import Reuse, Tune
-from ktool.tune.rig import Rig
+from ktool.tune.rig import NoRoomError, Rig
 from ktool.tune.search import Finding, Search, Tools
 from ktool.workers import Crew, Worker, WorkerLostError
 
@@ -44,11 +44,21 @@ class ScriptTuning:
         if isinstance(question, Reuse):
             self.findings.setdefault(question.winner.key, Finding.reusing(question.winner))
             return None
+        try:
+            return self._search(question)
+        except NoRoomError as error:
+            self.notes.append(f"{question.plan.title} was left to Triton's own tuning, unchecked, because {error}.")
+            return None
+        finally:
+            self._rig.release()
+
+    def _search(self, question: Tune) -> Winner | None:
         plan, rig, obstacle = question.plan, self._rig, question.obstacle
         if not obstacle:
             try:
                 rig.open(question.parcel)
             except KtoolError as error:
+                rig.release()
                 obstacle = f"another process cannot take it ({str(error).splitlines()[-1]})"
         if obstacle:
             self.notes.append(f"{plan.title} was timed in the script's own process, because {obstacle}.")
@@ -56,7 +66,6 @@ class ScriptTuning:
         # How many launches are still to come is unknown, so each search may use half of the time that is left.
         deadline = self._end and (time.monotonic() + self._end) / 2
         finding = Search([(plan, question.parcel)], rig, self._tools, deadline, settle_disputes=True).run()
-        self._rig.release()
         self.findings[plan.problem.key_on(plan.target.device)] = finding
         if finding.error:
             raise KtoolError(f"{plan.title} has no winner, so {self._script} cannot go on: {finding.error}.")

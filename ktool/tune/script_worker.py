@@ -11,6 +11,7 @@ from ktool.build.plans import Planning
 from ktool.build.space import Space
 from ktool.capture.script import Script
 from ktool.compat.autotuning import Choice, TuningCall
+from ktool.compat.gpu import current_device
 from ktool.errors import describe
 from ktool.launches import Launch
 from ktool.serve.activation import activate
@@ -18,7 +19,6 @@ from ktool.serve.environment import serve_children, serving_variables
 from ktool.serve.winners import WinnerServer, first_allowed, problem_for
 from ktool.store.records import UNCHECKED, Winner
 from ktool.store.store import Store
-from ktool.tune.bench import Bench
 from ktool.tune.buffers import Buffers
 from ktool.tune.parcel import pointed_at, write_parcel
 from ktool.tune.questions import Reuse, Tune
@@ -32,7 +32,9 @@ class ScriptWorker(BenchHost, WinnerServer):
         self._script, self._store, self._force = script, store, force
         self._settled: set[str] = set()  # winners that this run has searched for
         self._subject: Subject | None = None
-        self._target = require_gpu()
+        self._is_tuning = False
+        if not torch.cuda.device_count():  # this does not start CUDA, whose settings the script may yet change
+            require_gpu()
         serve_children(serving_variables(store.root))
         activate(self)
 
@@ -42,19 +44,25 @@ class ScriptWorker(BenchHost, WinnerServer):
     def open(self, launch: object) -> None:
         """For a launch that cannot leave this process."""
         assert self._subject is not None
-        self.bench = Bench(self._subject, self.device)
+        subject = self._subject
+        self.set_up(lambda: subject)
 
     def choose(self, call: TuningCall) -> Choice | None:
         # There are no real tensors while torch.compile traces, and nothing can be timed while a graph is captured.
-        if call.grid is None or len(call.configs) == 1 or torch.cuda.is_current_stream_capturing():
+        # A launch during a search is ktool's own use of a torch operator that a library has replaced.
+        if call.grid is None or len(call.configs) == 1 or self._is_tuning or torch.cuda.is_current_stream_capturing():
             return super().choose(call)
-        stored = self._store.winners_for(problem_for(call), self._target.device)
+        stored = self._store.winners_for(problem_for(call), current_device()[1])
         if found := first_allowed([winner for winner in stored if self._stands(winner)], call):
             self._store.touch(found[0])
             ask_parent(Reuse(found[0]))
             return Choice(found[1], found[0].time_us)
-        with torch.no_grad(), torch.autocast("cuda", enabled=False):
-            return self._tune(call)
+        self._is_tuning = True
+        try:
+            with torch.no_grad(), torch.autocast("cuda", enabled=False):
+                return self._tune(call)
+        finally:
+            self._is_tuning = False
 
     def _stands(self, winner: Winner) -> bool:
         return winner.key in self._settled or not (self._force or winner.checked == UNCHECKED or not winner.search)
@@ -64,13 +72,14 @@ class ScriptWorker(BenchHost, WinnerServer):
         memory = pointed_at(call.arguments)
         # Working out a config's call runs its pre_hook, which may write to the program's tensors.
         untouched = Buffers(call.arguments) if any(config.pre_hook for config in call.configs) else None
-        plan = Planner(Planning(self._target)).for_jit(space)
+        plan = Planner(Planning(require_gpu())).for_jit(space)
         subject = subject_of(space)
         entrants = {index: subject.entrant(index) for index, candidate in enumerate(plan.candidates) if candidate.order}
         if untouched:
             untouched.restore()
         self._subject = replace(subject, arguments=subject.arguments | memory, entrant=entrants.__getitem__)
         torch.cuda.synchronize()
+        torch.cuda.empty_cache()  # the trials need the room
         with tempfile.TemporaryDirectory() as folder:
             obstacle = "its arguments hold addresses of other tensors" if memory else None
             try:

@@ -110,7 +110,9 @@ class Search:
             name, reason = next(iter(self._rejected.items()))
             return self._finish(error=f"every config was rejected, such as [{name}]: {reason}")
         winner = self._winner(best, checked, timings)
-        self._tools.store.put_winner(winner)
+        for plan, _ in self._launches:  # they may differ in constexpr arguments, and it is right for them all
+            if plan is self._plan or plan.problem != self._plan.problem:
+                self._tools.store.put_winner(replace(winner, problem=plan.problem))
         return self._finish(winner)
 
     def _screen(self, position: int, indices: list[int]) -> None:

@@ -1,6 +1,7 @@
 """The worker that has the GPU, or the interpreter in its place."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,18 @@ from ktool.launches import Declared, Launch
 from ktool.targets import Target
 from ktool.tune.bench import Bench
 from ktool.tune.parcel import read_parcel
-from ktool.tune.rig import Fault
-from ktool.tune.subject import subject_of
+from ktool.tune.rig import Fault, NoRoomError
+from ktool.tune.subject import Subject, subject_of
 from ktool.variants import JIT
+
+
+@contextlib.contextmanager
+def _enough_memory() -> Iterator[None]:
+    """Running out is no fault of the config at hand."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise NoRoomError("the GPU has too little free memory for the copies that checking a launch takes") from None
 
 
 class BenchHost:
@@ -28,9 +38,15 @@ class BenchHost:
     device = "cuda"
     bench: Bench | None = None
 
+    def set_up(self, subject: Callable[[], Subject]) -> None:
+        self.bench = None  # its memory goes before the next launch's comes
+        with _enough_memory():
+            self.bench = Bench(subject(), self.device)
+
     def attempt(self, method: str, *args: Any) -> Any:
         try:
-            return getattr(self.bench, method)(*args)
+            with _enough_memory():
+                return getattr(self.bench, method)(*args)
         except KtoolError:
             raise
         except Exception as error:
@@ -59,8 +75,7 @@ class GpuWorker(BenchHost):
         return [planner.for_jit(Space(_tunable(make))) for make in self._makers]
 
     def open(self, launch: int) -> None:
-        self.bench = None  # its memory goes before the next launch's comes
-        self.bench = Bench(subject_of(Space(self._makers[launch]())), self.device)
+        self.set_up(lambda: subject_of(Space(self._makers[launch]())))
 
     def _find_target(self) -> Target:
         return require_gpu()
@@ -73,8 +88,7 @@ class ParcelWorker(BenchHost):
         gpu.provide_scratch_memory(self.device)
 
     def open(self, folder: Path) -> None:
-        self.bench = None
-        self.bench = Bench(read_parcel(folder), self.device)
+        self.set_up(lambda: read_parcel(folder))
 
     def release(self) -> None:
         """The script needs the memory more."""

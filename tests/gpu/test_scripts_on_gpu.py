@@ -70,3 +70,18 @@ def test_a_recording_and_a_saved_profile_give_the_keys_of_the_real_run(ktool):
     ktool("targets", "--save", "gpu.json")
     for source in ("run.jsonl", PROGRAMS / "training.py"):
         assert keys_by_kernel(ktool.compile(source, "-t", "gpu.json", "--dry-run")) == asked
+
+
+def test_a_script_whose_torch_operators_are_flaggems_kernels(ktool):
+    pytest.importorskip("flag_gems")
+    script = """
+        import flag_gems, torch
+        x, index = torch.rand(64, 300, device="cuda"), torch.arange(0, 300, 3, device="cuda")
+        expected = x[0][index], x.softmax(0)
+        with flag_gems.use_gems():
+            results = x[0][index], x.softmax(0)
+        torch.testing.assert_close(results, expected)
+    """
+    assert tune(ktool, ktool.write("gems.py", script)).json["winners"]
+    ktool.forget_stock_caches()
+    assert counts(ktool.serve("gems.py")) == NOTHING
