@@ -11,7 +11,7 @@ from ktool.store.store import Store
 
 LIBRARIES = {"liger": "liger_kernel", "conch": "conch", "fla": "fla", "gems": "flag_gems"}
 WORKLOAD_NAMES = ["liger_block", "liger_loss", "conch_decode", "fla_attention"]
-MORE = ["more_liger", "more_fla", "more_conch", "more_gems"]
+MORE = ["more_liger", "more_conch"]
 
 SCALE = """
     import argparse, torch, tuned
@@ -40,6 +40,22 @@ def plan(ktool, *args, target="h100", **options):
 def test_a_library_script_yields_exactly_the_keys_that_a_gpu_asked_for(ktool, name):
     assert keys_by_kernel(plan(ktool, workload(name)).json["variants"]) == recorded_keys(name)
     # No placeholder timing has reached Triton's, fla's or FlagGems' caches.
+    assert list(ktool.folder.iterdir()) == []
+
+
+@pytest.mark.recorded_keys
+def test_a_backward_pass_that_reuses_a_tuning_key_gets_all_configs_where_the_gpu_needed_one(ktool):
+    ours, theirs = keys_by_kernel(plan(ktool, workload("more_fla")).json["variants"]), recorded_keys("more_fla")
+    rotary, asked = (keys.pop("_rotary_embedding_kernel") for keys in (ours, theirs))
+    assert (ours, asked <= rotary, len(asked), len(rotary)) == (theirs, True, 15 + 1, 15 + 15)
+
+
+@pytest.mark.recorded_keys
+def test_flaggems_yields_the_gpus_keys_and_a_steady_one_where_stock_triton_has_none(ktool):
+    """Its scan reads a `tl.constexpr(function)`, so a stock key holds an address, and none is recorded."""
+    first, second = (keys_by_kernel(plan(ktool, workload("more_gems")).json["variants"]) for _ in range(2))
+    assert first == second
+    assert first | {"reduce_then_scan_root_scan_kernel_row": set()} == recorded_keys("more_gems")
     assert list(ktool.folder.iterdir()) == []
 
 

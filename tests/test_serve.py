@@ -290,3 +290,24 @@ def test_a_librarys_own_database_neither_hides_a_winner_nor_is_given_one(tuned):
     assert tuned.serve(script, **vendor).out == "1 64\n"
     assert tuned.execute(sys.executable, script, **vendor).out == "4 256\n"
     assert tuned.serve(script, **vendor).out == "1 64\n"
+
+
+def test_a_kernel_that_reads_a_constexpr_wrapped_function_hits_and_follows_its_edits(ktool):
+    kernels = """
+        import triton, triton.language as tl
+
+        @tl.constexpr
+        def gain():
+            return 3
+
+        @triton.jit
+        def fill(x):
+            value: tl.constexpr = gain()
+            tl.store(x, value)
+    """
+    ktool.write("kernels.py", kernels)
+    ktool.compile("kernels.py:fill", "--arg", "x=fp32[1]", "-t", "sm_90", "--consumer", "jit")
+    program = "import no_gpu, torch, kernels; kernels.fill[(1,)](torch.empty(1))"
+    assert ktool.serve("-c", program).report["compiled"] == 0
+    ktool.write("kernels.py", kernels.replace("return 3", "return 33"))
+    assert ktool.serve("-c", program).report["compiled"] == 1

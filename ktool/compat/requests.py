@@ -6,6 +6,7 @@ Triton computes the key; ktool listens. The JIT, Inductor and direct callers of 
 import functools
 import platform
 import threading
+import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -204,3 +205,11 @@ def _listen() -> None:
         if handler and asked and isinstance(asked[0], compiler.ASTSource):
             return handler(Request(key, *asked))
         return original(key)
+
+    # A global `tl.constexpr(function)`, as FlagGems has, goes into the key by its repr. With the function's address
+    # in that, no two processes would agree.
+    @wrap(triton.language.constexpr, "__repr__")
+    def without_address(original: Any, constant: Any) -> Any:
+        if isinstance(constant.value, types.FunctionType):
+            return f"constexpr[<function {constant.value.__qualname__} {Closure(constant.value).source}>]"
+        return original(constant)

@@ -54,7 +54,9 @@ def test_launches_that_are_hard_to_isolate(ktool):
     assert (again["winners"][-1]["checked"], again["compiled"]) == ("agreement", 0)
 
 
-@pytest.mark.parametrize(("script", "library"), [("liger_block", "liger_kernel"), ("conch_decode", "conch")])
+@pytest.mark.parametrize(
+    ("script", "library"), [("liger_block", "liger_kernel"), ("conch_decode", "conch"), ("more_conch", "conch")]
+)
 def test_a_captured_script_is_served_with_the_results_of_a_stock_run(ktool, script, library):
     pytest.importorskip(library)
     path = WORKLOADS / f"{script}.py"

@@ -22,7 +22,7 @@ RealDriver = triton.backends.backends["nvidia"].driver
 RealDriver.is_active = staticmethod(lambda: True)
 
 
-def made_up_time(call, quantiles):
+def made_up_time(call, quantiles, **options):
     """The last config that is timed is the fastest."""
     call()
     return [1 / len(launched)] * 3
@@ -47,6 +47,7 @@ class Driver(RealDriver):
 
 
 triton.runtime.driver.set_active(Driver())
+triton.testing.do_bench = made_up_time
 for name, value in dict(
         is_available=True, device_count=1, current_device=0, _lazy_init=None, get_device_properties=GPU,
         get_device_capability=(9, 0), get_device_name=GPU.name, set_device=None, _exchange_device=0,

@@ -11,7 +11,7 @@ torch.set_default_device("cuda")
 torch.set_default_dtype(torch.float16)
 TOKENS, HEADS, DIM = 7, 4, 64
 
-x = gelu_tanh_and_mul(torch.randn(TOKENS, 2 * HEADS * DIM))
+x = gelu_tanh_and_mul(torch.randn(TOKENS, 2 * HEADS * DIM).float()).half()
 x = gemma_rms_norm(x, torch.randn(HEADS * DIM), 1e-6)
 query, key = rotary_embedding(torch.arange(TOKENS), x.clone(), x.clone(), DIM, torch.randn(32, DIM))
 quantised, _ = scaled_int8_quant(query, torch.tensor([0.05], dtype=torch.float32))
