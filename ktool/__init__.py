@@ -15,15 +15,15 @@ __all__ = ["best_config", "enable"]
 __version__ = "0.1.0"
 
 
-def enable(cache_dir: str | PathLike[str] | None = None, *, lend: float | None = None) -> None:
+def enable(cache_dir: str | PathLike[str] | None = None, *, lend: float | None = None, graphs: bool = False) -> None:
     """Serve binaries and winners to this process and its children, as `ktool run` does.
 
     Call it before the first kernel runs. The store is `cache_dir`, else the one the command line would use.
-    `lend` is as `ktool run --lend`.
+    `lend` and `graphs` are as `--lend` and `--graphs` of `ktool run`.
     """
     from ktool.serve.environment import enable
 
-    enable(cache_dir, lend)
+    enable(cache_dir, lend, graphs)
 
 
 def best_config(kernel: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any] | None:

@@ -10,6 +10,8 @@ from ktool.errors import InputError
 
 STORE_VARIABLE = "KTOOL_CACHE_DIR"
 SERVE_VARIABLE = "KTOOL_SERVE"
+GRAPHS_VARIABLE = "KTOOL_GRAPHS"
+RETUNE_VARIABLE = "KTOOL_RETUNE"  # set by `autotune`, to which winners it will find anew: "unchecked" or "all"
 WORKER_VARIABLE = "KTOOL_WORKER"  # set in ktool's own workers, where a call of `ktool.enable` is to do nothing
 
 

@@ -33,6 +33,7 @@ class Variant:
     options: dict[str, Any]
     environment: dict[str, str]
     toolchain: dict[str, str]
+    twin: str = ""  # before Triton 3.8, a digest of all that the key covers but the order in which it hashed callees
 
     @property
     def identity(self) -> tuple[str, str]:

@@ -3,8 +3,8 @@
 import pickle
 from typing import Any
 
-from ktool.build.plans import Order
-from ktool.compat import binaries, diagnosis
+from ktool.build.plans import Order, Shown
+from ktool.compat import binaries, diagnosis, listeners
 from ktool.compat.requests import request_made_by, triton_build
 from ktool.compat.standin import adopt_environment, gpu_target, stand_in_for
 from ktool.errors import describe
@@ -17,8 +17,8 @@ triton_build()
 
 
 class Compiler:
-    def compile(self, order: Order) -> tuple[Binary, dict[str, bytes], bool]:
-        """The outcome, its files, and whether it would be the same another time."""
+    def compile(self, order: Order) -> tuple[Binary, dict[str, bytes], bool, Shown | None]:
+        """The outcome, its files, whether it would be the same another time, and what hooks are to see."""
         stand_in_for(order.target)
         target = gpu_target(order.target)
         try:
@@ -26,20 +26,22 @@ class Compiler:
             adopt_environment(environment)
             request = request_made_by(lambda: binaries.compile_source(source, target, options))
         except Exception as error:
-            return _failure(order, f"it could not be sent to a compiler: {describe(error)}"), {}, False
+            return _failure(order, f"it could not be sent to a compiler: {describe(error)}"), {}, False, None
         if request.variant.identity != order.variant.identity:
-            return _failure(order, "it reads a value that differs from one process to the next"), {}, False
+            return _failure(order, "it reads a value that differs from one process to the next"), {}, False, None
         files: dict[str, bytes] = {}
         try:
-            binaries.compile_afresh(source, target, options, files)
+            with listeners.timing() as times:
+                binaries.compile_afresh(source, target, options, files)
         except Exception as error:
             reason = diagnosis.explain(error, own_output(), files, request.closure.functions)
             if binaries.is_front_end_error(error) and (
                 blame := diagnosis.blame_specialisation(source, target, options)
             ):
                 reason = f"{reason.rstrip('.')}. {blame}"
-            return _failure(order, reason, error), {}, binaries.will_repeat(error)
-        return *judge(request, order.config, files, order.target), True
+            return _failure(order, reason, error), {}, binaries.will_repeat(error), None
+        shown = Shown(files, pickle.dumps(times[0])) if order.is_watched else None
+        return *judge(request, order.config, files, order.target), True, shown
 
 
 def _failure(order: Order, reason: str, error: Any = None) -> Binary:

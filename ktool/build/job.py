@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ktool.build.plans import Candidate, Plan, Planning
+from ktool.build.plans import Candidate, Messages, Order, Plan, Planning, Shown
 from ktool.build.pool import CACHED, BuildOptions, Built, CompilePool
 from ktool.errors import KtoolError
 from ktool.launches import Declared
@@ -61,11 +61,8 @@ class Outcome:
 
 
 @dataclass
-class BuildReport:
+class BuildReport(Messages):
     outcomes: list[Outcome] = field(default_factory=list)  # one for each distinct variant
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # launches that have no usable variant
 
 
 Submitted = list[tuple[Plan, list["Future[Built] | None"]]]
@@ -78,24 +75,24 @@ def build(
     planners = ThreadPoolExecutor(options.jobs)
     with Crew() as crew, CompilePool(store, crew, options, progress) as pool:
 
-        def carry_out(assignment: Assignment) -> tuple[Submitted, list[str]]:
+        def carry_out(assignment: Assignment) -> tuple[Submitted, Messages]:
             submitted: Submitted = []
             planner = assignment.start(crew)
             for consumer in assignment.consumers:
-                plans = plans_from(planner, consumer)
+                plans = plans_from(planner, consumer, pool)
                 plans = [_winners_of(plan, store) for plan in plans] if winners_only else plans
-                if assignment.planning.vary:
+                if assignment.planning.vary and plans:
                     progress.announce(_count_of_other_sizes(plans))
                 submitted += [submit(pool, plan) for plan in plans]
                 progress.advance(_ACTIVITY)
-            warnings = planner.call("warnings")
+            messages = planner.call("messages")
             planner.kill()
-            return submitted, warnings
+            return submitted, messages
 
         progress.expect(_ACTIVITY, sum(len(assignment.consumers) for assignment in assignments))
-        for assignment, (submitted, warnings) in zip(assignments, planners.map(carry_out, assignments), strict=True):
+        for assignment, (submitted, messages) in zip(assignments, planners.map(carry_out, assignments), strict=True):
             collect(report, submitted, inductor_is_optional=assignment.inductor_is_optional)
-            report.warnings += [warning for warning in warnings if warning not in report.warnings]
+            report.add(messages)
     return report
 
 
@@ -123,9 +120,16 @@ def _count_of_other_sizes(plans: list[Plan]) -> str:
     return f"{plans[0].target.name}, {plans[0].consumer}: --vary adds {count(total - own, 'variant')} to {own:,}"
 
 
-def plans_from(planner: Worker, consumer: str) -> list[Plan]:
+def plans_from(planner: Worker, consumer: str, pool: CompilePool | None = None) -> list[Plan]:
+    def build_now(orders: list[Order]) -> list[Shown | None]:
+        """For a planner in which the user's hooks are waiting to see these."""
+        if pool is None:
+            return [None] * len(orders)
+        futures = [pool.submit(order) for order in orders]
+        return [pool.shown(future.result()) for future in futures]
+
     try:
-        plans: list[Plan] = planner.call("plan", consumer)
+        plans: list[Plan] = planner.call("plan", consumer, answer=build_now)
     except WorkerLostError as lost:
         raise KtoolError(f"the process that runs your code {lost}. Check that it runs without ktool.") from None
     return plans

@@ -3,16 +3,18 @@
 import contextlib
 import fnmatch
 import os
+import pickle
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ktool.build.plans import Candidate, Order, Plan, Planning
+from ktool.build.plans import Candidate, Messages, Order, Plan, Planning
 from ktool.build.sizes import at_other_sizes, integer_parameters
 from ktool.build.space import Space
-from ktool.compat import kernels
+from ktool.compat import kernels, listeners
 from ktool.compat.closure import Closure
 from ktool.compat.diagnosis import original_places, place_of
+from ktool.compat.recipes import Called, RecipeWriter
 from ktool.compat.requests import Request
 from ktool.compat.standin import stand_in_for
 from ktool.compat.transport import pack
@@ -21,6 +23,7 @@ from ktool.digests import digest
 from ktool.errors import InputError, KtoolError, describe, failure_in_user_code, suggest
 from ktool.launches import Declared, Launch
 from ktool.variants import INDUCTOR, JIT, Config
+from ktool.workers import ask_parent
 
 
 class Planner:
@@ -28,6 +31,8 @@ class Planner:
         self._target, self._vary = planning.target, planning.vary
         self._integers: set[str] = set()
         self._orders: dict[tuple[str, str], Order] = {}
+        self._unannounced: dict[tuple[str, str], Request] = {}
+        self._recipes = RecipeWriter()
 
     @property
     def order_count(self) -> int:
@@ -42,7 +47,15 @@ class Planner:
         for other in others:
             with contextlib.suppress(KtoolError):  # its pruning refuses that size
                 plans.append(replace(plan_for(Space(other)), problem=plans[0].problem, is_extra=True))
-        return plans
+        return list(map(self.announced, plans))
+
+    def announced(self, plan: Plan) -> Plan:
+        """If the user has set hooks on Triton's compiler, wait for the plan's variants and show them to those."""
+        orders = [c.order for c in plan.candidates if c.order and c.order.variant.identity in self._unannounced]
+        for order, shown in zip(orders, ask_parent(orders) if orders else (), strict=True):
+            if (request := self._unannounced.pop(order.variant.identity, None)) and shown:
+                listeners.announce(request, shown.files, pickle.loads(shown.times) if shown.times else None)
+        return plan
 
     def warnings(self) -> list[str]:
         idle = [pattern for pattern in self._vary if not fnmatch.filter(self._integers, pattern)]
@@ -70,7 +83,7 @@ class Planner:
                 call = space.call(index)
                 grids.append(call.grid)
                 request = kernels.request_for(space.function, call.arguments, space.launch.types)
-                candidates.append(self.candidate(request, config))
+                candidates.append(self.candidate(request, config, call=(call.arguments, call.grid)))
             except InputError:
                 raise
             except Exception as error:
@@ -90,12 +103,14 @@ class Planner:
             calls = [(space.function, space.call(index).arguments) for index in range(len(space.configs))]
         try:
             requests, originals = requests_under_torch_compile(calls), Closure(space.function).functions
-            candidates = [self._among(requests, config, originals) for config in space.configs]
+            candidates = [self._among(requests, space, index, originals) for index in range(len(space.configs))]
         except Exception as error:
             candidates = [Candidate(config, refusal=short_reason(error)) for config in space.configs]
         return Plan(space.problem, space.launch.label, self._target, INDUCTOR, candidates)
 
-    def candidate(self, request: Request, config: Config, originals: Sequence[Any] = ()) -> Candidate:
+    def candidate(
+        self, request: Request, config: Config, originals: Sequence[Any] = (), call: Called | None = None
+    ) -> Candidate:
         variant = request.variant
         if variant.identity not in self._orders:
             try:
@@ -103,19 +118,24 @@ class Planner:
             except Exception as error:
                 return Candidate(config, refusal=f"it reads something that cannot go to a compiler: {describe(error)}")
             places = original_places(request.closure.functions, originals)
+            recipe, is_watched = self._recipes.write(request, call), listeners.are_set()
             self._orders[variant.identity] = Order(
-                variant, config, self._target, place_of(request.kernel), payload, places
+                variant, config, self._target, place_of(request.kernel), payload, places, recipe, is_watched
             )
+            if is_watched:
+                self._unannounced[variant.identity] = request
         return Candidate(config, self._orders[variant.identity])
 
-    def _among(self, requests: list[Request], config: Config, originals: Sequence[Any]) -> Candidate:
+    def _among(self, requests: list[Request], space: Space, index: int, originals: Sequence[Any]) -> Candidate:
+        config, call = space.configs[index], space.call(index)
+
         def agreement(request: Request) -> int:
             return sum(request.variant.options.get(name) == value for name, value in config.items())
 
         matching = [request for request in requests if request.variant.has_config(config)]
         if not matching:
             return Candidate(config, refusal="Inductor drops the call, as it does when a kernel writes to no argument")
-        return self.candidate(max(matching, key=agreement), config, originals)
+        return self.candidate(max(matching, key=agreement), config, originals, (call.arguments, call.grid))
 
 
 class DeclaredPlanner:
@@ -123,11 +143,12 @@ class DeclaredPlanner:
 
     def __init__(self, planning: Planning, declarations: Sequence[Declared]) -> None:
         stand_in_for(planning.target)
+        listeners.start_tracers()
         self._planner = Planner(planning)
         self._makers = [make for declared in declarations for make in declared.launches(planning.target, "meta")]
 
     def plan(self, consumer: str) -> list[Plan]:
         return [plan for make in self._makers for plan in self._planner.plan(make(), consumer)]
 
-    def warnings(self) -> list[str]:
-        return self._planner.warnings()
+    def messages(self) -> Messages:
+        return Messages(warnings=self._planner.warnings())

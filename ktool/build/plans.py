@@ -1,6 +1,6 @@
 """What a planner reports: plain data that the coordinating process can hold without importing Triton."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ktool.store.records import Problem
 from ktool.targets import Target
@@ -15,6 +15,19 @@ class Planning:
     vary: tuple[str, ...] = ()  # patterns for the integer parameters whose other specialisations are wanted too
 
 
+@dataclass
+class Messages:
+    """What there is to tell the user, beside the variants."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # any of these fails the command
+
+    def add(self, other: "Messages") -> None:
+        for name in ("notes", "warnings", "errors"):
+            setattr(self, name, list(dict.fromkeys([*getattr(self, name), *getattr(other, name)])))
+
+
 @dataclass(frozen=True)
 class Order:
     """A variant, with all that a compiler in another process needs to build it."""
@@ -25,10 +38,20 @@ class Order:
     place: str  # `file.py:12`
     payload: bytes
     original_places: dict[str, str]  # where the kernel is Inductor's copy
+    recipe: bytes = b""  # what `ktool repro` writes its script from
+    is_watched: bool = False  # the user's hooks want its intermediate code
 
     def in_users_terms(self, reason: str) -> str:
         place, separator, rest = reason.partition(": ")
         return self.original_places.get(place, place) + separator + rest
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What the user's hooks get to see of a built variant."""
+
+    files: dict[str, bytes]  # by extension
+    times: bytes | None = None  # Triton's CompileTimes, pickled, if it has just been compiled
 
 
 @dataclass(frozen=True)

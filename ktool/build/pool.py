@@ -6,9 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
-from ktool.build.plans import Order
+from ktool.build.plans import Order, Shown
 from ktool.errors import DamageError
 from ktool.progress import Progress
+from ktool.store.journal import Journal
 from ktool.store.records import FAILED, Binary, Verdict
 from ktool.store.store import Store
 from ktool.workers import NO_GPU, Crew, Worker, WorkerLostError
@@ -32,6 +33,7 @@ class BuildOptions:
 class Built:
     binary: Binary
     origin: str  # COMPILED, CACHED or PLANNED
+    shown: Shown | None = None  # for an order that is watched
 
     @property
     def status(self) -> str:
@@ -73,6 +75,11 @@ class CompilePool:
         done = [f for f in self._futures.values() if f.done() and not f.cancelled() and not f.exception()]
         return sum(future.result().origin == COMPILED for future in done)
 
+    def shown(self, built: Built) -> Shown | None:
+        if built.shown or not built.binary.files:
+            return built.shown
+        return Shown(self._store.read_files(built.binary))
+
     def _build(self, order: Order) -> Built:
         if binary := self._stored(order):
             return Built(binary, CACHED)
@@ -80,13 +87,20 @@ class CompilePool:
             return Built(Binary(order.variant, order.config), PLANNED)
         worker = self._worker()
         try:
-            binary, files, will_repeat = worker.call("compile", order, timeout=self._options.timeout)
+            binary, files, will_repeat, shown = worker.call("compile", order, timeout=self._options.timeout)
         except WorkerLostError as lost:
-            return Built(
-                Binary(order.variant, order.config, Verdict(FAILED, _loss(order, lost, worker.output))), COMPILED
-            )
+            verdict = Verdict(FAILED, _loss(order, lost, worker.output))
+            return self._not_stored(order, Binary(order.variant, order.config, verdict))
         self._idle.append(worker)
-        return Built(self._store.put_binary(binary, files) if will_repeat else binary, COMPILED)
+        if not will_repeat:
+            return self._not_stored(order, binary)
+        return Built(self._store.put_binary(binary, files, order.recipe), COMPILED, shown)
+
+    def _not_stored(self, order: Order, binary: Binary) -> Built:
+        """Such a failure is tried again next time. Until then, `ktool repro` can have it."""
+        with self._lock:
+            Journal(self._store).put_failure(binary, order.recipe)
+        return Built(binary, COMPILED)
 
     def _stored(self, order: Order) -> Binary | None:
         try:

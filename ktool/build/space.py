@@ -27,6 +27,12 @@ class Call:
     grid: tuple[int, ...] | None
 
 
+def describe_arguments(arguments: dict[str, Any]) -> list[Any]:
+    tensors = ((name, tensor_of(value)) for name, value in arguments.items())
+    layouts = {name: [[*t.shape], t.stride(), t.storage_offset()] for name, t in tensors if t is not None}
+    return [plain_values(arguments), layouts]
+
+
 class Space:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
@@ -56,10 +62,8 @@ class Space:
     def description(self) -> Any:
         """What a trial depends on, apart from the config and the tensors' contents."""
         checks = self.launch.checks
-        tensors = ((name, tensor_of(value)) for name, value in self.arguments.items())
-        layouts = {name: [[*t.shape], t.stride(), t.storage_offset()] for name, t in tensors if t is not None}
         reference = checks.reference and Closure(checks.reference).source
-        return [plain_values(self.arguments), layouts, reference, checks.rtol, checks.atol, checks.ignore]
+        return [*describe_arguments(self.arguments), reference, checks.rtol, checks.atol, checks.ignore]
 
     def call(self, index: int) -> Call:
         """Run the config's pre_hook, the inner heuristics and the grid. The first may write to the tensors."""

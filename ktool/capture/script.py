@@ -11,10 +11,33 @@ import types
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from ktool.compat.imports import read_settings_on_import
 from ktool.errors import KtoolError, failure_in_user_code
 from ktool.launches import Checks
+
+if TYPE_CHECKING:
+    from ktool.capture.planner import ScriptPlanner
+
+CAPTURE_VARIABLE = "KTOOL_CAPTURE"
+RECORDING_ROUTE = "record a real run with `ktool run --record FILE`, and compile that file"
+
+
+class Program(Protocol):
+    """A script, or a trace that is played as one."""
+
+    @property
+    def checks(self) -> Checks: ...
+
+    def run(self) -> list[str]:
+        """Run it on the GPU. Returns notes for the user."""
+
+    def capture(self, planner: "ScriptPlanner") -> None:
+        """Run it with no GPU."""
+
+    def require(self, launched: set[str]) -> None:
+        """Raise unless the kernels of these names are what was expected of it."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +50,17 @@ class Script:
     def __str__(self) -> str:
         return shlex.join(self.words)
 
-    def run(self, advice: str = "") -> None:
+    def run(self) -> list[str]:
+        self._execute("")
+        return []
+
+    def capture(self, planner: "ScriptPlanner") -> None:
+        self._execute(
+            f"With no GPU, kernels do not run and their outputs are zeros. Have the script skip that line when "
+            f"{CAPTURE_VARIABLE} is set, or {RECORDING_ROUTE}."
+        )
+
+    def _execute(self, advice: str) -> None:
         """Run it in this process as `python` would. `advice` follows the message if it raises."""
         os.chdir(self.folder)
         is_module = self.words[0] == "-m"
@@ -50,7 +83,6 @@ class Script:
         atexit._run_exitfuncs()
 
     def require(self, launched: set[str]) -> None:
-        """Raise unless the kernels of these names are what was expected of it."""
         if not launched:
             raise KtoolError(
                 f"{self} launched no Triton kernel. Check that it runs one, or name a kernel as file.py:name."

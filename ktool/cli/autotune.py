@@ -42,6 +42,7 @@ def autotune(
     interpret: Annotated[
         bool, typer.Option("--interpret", help="Check the outputs in Triton's interpreter; store nothing.")
     ] = False,
+    graphs: options.Graphs = False,
     jobs: options.Jobs = None,
     trial_timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="When a launch counts as hung. Default: 20s; interpreted, 5m.")
@@ -78,6 +79,7 @@ def autotune(
         options.duration("--trial-timeout", trial_timeout or ("5m" if interpret else "20s")),
         options.duration("--budget", budget) if budget else None,
         force,
+        graphs,
     )
     if interpret:
         _interpret(work, settings.trial_timeout, as_json)
@@ -93,9 +95,8 @@ def autotune(
 def _show(report: "TuneReport", as_json: bool, seconds: float) -> None:
     winners = [_winner_json(finding) for finding in report.findings if finding.winner]
     failures = [_failure_json(finding) for finding in report.findings if finding.error]
-    trials = sum(finding.trials for finding in report.findings)
     if as_json:
-        counts = {"compiled": report.compiled, "trials": trials}
+        counts = {"compiled": report.compiled, "trials": report.trials}
         output.document({"winners": winners, "failures": failures, **counts, "notes": report.notes})
     else:
         headings = ("kernel", "tuning key", "winner", "time", "spread", "checked", "rejected", "status")
@@ -114,7 +115,7 @@ def _show(report: "TuneReport", as_json: bool, seconds: float) -> None:
     reused = sum(finding.reused for finding in report.findings)
     output.say(
         f"{count(len(winners), 'winner')} in {format_duration(seconds)}: {len(winners) - reused} tuned, "
-        f"{reused} cached, {report.compiled} compiled, {count(trials, 'trial')}"
+        f"{reused} cached, {report.compiled} compiled, {count(report.trials, 'trial')}"
     )
 
 

@@ -14,7 +14,7 @@ from ktool.errors import EXIT_FAILED, reading
 from ktool.settings import store_folder
 from ktool.store.entries import Entry, Selection, find_entries, list_entries
 from ktool.store.prune import Policy, prune
-from ktool.store.records import Binary, Winner
+from ktool.store.records import Artifact, Binary, Winner
 from ktool.store.store import Store
 from ktool.store.verify import verify
 from ktool.targets import parse_target
@@ -28,6 +28,9 @@ class Kind(enum.StrEnum):
     binary = "binary"
     verdict = "verdict"
     winner = "winner"
+    source = "source"
+    timing = "timing"
+    graph = "graph"
 
 
 class Order(enum.StrEnum):
@@ -192,8 +195,10 @@ def _as_json(entry: Entry) -> dict[str, Any]:
         "key": record.key,
         "size": entry.size,
         "last_used": datetime.fromtimestamp(entry.last_used, UTC).isoformat(timespec="milliseconds"),
-        "config": record.config,
+        "config": {} if isinstance(record, Artifact) else record.config,
     }
+    if isinstance(record, Artifact):
+        return common | {"device": record.device}
     if isinstance(record, Binary):
         verdict = {"status": record.verdict.status, "reason": record.verdict.reason} if record.verdict else {}
         return common | {"consumer": record.variant.consumer, "digest": record.digest} | verdict
@@ -206,11 +211,13 @@ def _show_table(entries: list[Entry]) -> None:
         record = entry.record
         if isinstance(record, Winner):
             kind, purpose = record.kind, f"{record.problem.label} on {record.device}"
+        elif isinstance(record, Artifact):
+            kind, purpose = record.kind, record.device
         else:
             kind, purpose = record.verdict.status if record.verdict else record.kind, record.variant.consumer
         age = time.time() - entry.last_used
         used = f"{format_duration(age)} ago" if age >= 120 else "just now"
-        config, size = format_values(record.config), format_size(entry.size)
+        config, size = format_values(_as_json(entry)["config"]), format_size(entry.size)
         return record.key[:12], kind, record.kernel, record.target, purpose, config, size, used
 
     output.table(("key", "kind", "kernel", "target", "for", "config", "size", "used"), map(row, entries), ("size",))

@@ -45,6 +45,12 @@ Lend = Annotated[
         metavar="FACTOR", help="Give an untuned size the nearest checked winner whose sizes are within this factor."
     ),
 ]
+Graphs = Annotated[
+    bool,
+    Option(
+        "--graphs", help="Also store and serve torch.compile's graphs. They are pickles: trust the store's writers."
+    ),
+]
 
 
 def duration(flag: str, text: str) -> float:

@@ -42,6 +42,7 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="Write the launches, without data, for `ktool compile FILE`.")
     ] = None,
     lend: options.Lend = None,
+    graphs: options.Graphs = False,
     cache_dir: options.CacheDir = None,
 ) -> None:
     """Run a program with binaries and winners from the store, and keep what it still compiles.
@@ -50,7 +51,7 @@ def run(
     ktool run --strict -- python train.py
     """
     store = store_folder(cache_dir)
-    variables = serving_variables(store, lend)
+    variables = serving_variables(store, lend, graphs=graphs)
     for flag, path in (("--report", report_file), ("--record", record)):
         if path:
             _check_writable(flag, path)
@@ -78,6 +79,7 @@ def run(
 def env(
     shell: Annotated[Shell, typer.Option(help="Whose syntax to use; sh suits bash and zsh too.")] = Shell.sh,
     lend: options.Lend = None,
+    graphs: options.Graphs = False,
     cache_dir: options.CacheDir = None,
 ) -> None:
     """Print shell exports that have the effect of `ktool run`.
@@ -85,7 +87,7 @@ def env(
     \b
     eval "$(ktool env)"
     """
-    for name, value in serving_variables(Store(store_folder(cache_dir)).root, lend).items():
+    for name, value in serving_variables(Store(store_folder(cache_dir)).root, lend, graphs=graphs).items():
         if shell is Shell.fish:
             escaped = value.replace("\\", "\\\\").replace("'", "\\'")
             print(f"set -gx {name} '{escaped}';")
@@ -136,4 +138,5 @@ def _show(report: Report) -> None:
         lender = f"{format_key(loan['lender']['tuning_key'])} on {loan['lender']['device']}"
         output.say(f"loan: {loan['kernel']}: {format_key(loan['tuning_key'])} uses the winner of {lender}")
     served = f"{count(report.served, 'binary', 'binaries')} and {count(report.winners, 'winner')} served"
+    served += f" with {count(report.graphs, 'graph')}" if report.graphs else ""
     output.say(f"ktool: {served}, {report.compiled} compiled, {count(report.trials, 'trial')}")

@@ -29,7 +29,7 @@ class TuningCall:
 @dataclass(frozen=True)
 class Choice:
     config: Any
-    time_us: float = math.inf  # as Triton marks a config that it has no time for
+    time_us: float | None = None
 
 
 class Chooser(Protocol):
@@ -144,7 +144,7 @@ def _check_disk_cache(original: Any, autotuner: Any, key: Any, configs: Any, ben
 def _bench(chooser: Chooser, original: Any, autotuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
     current = _rounds.open.get(id(autotuner))
     if current and current.choice and config is current.choice.config:
-        return [current.choice.time_us / 1000] * 3
+        return [(current.choice.time_us or math.inf) / 1000] * 3  # as Triton marks a config that it has no time for
     chooser.trial()
     timing = original(autotuner, *args, config=config, **kwargs)
     if current and not current.choice and not kwargs.get("warmup"):  # a warm-up launches nothing to time

@@ -79,6 +79,10 @@ def localised(files: Mapping[str, bytes]) -> dict[str, bytes]:
     return {**files, "json": files["json"].replace(_INSTALL_FOLDER, _install_folder())}
 
 
+def rekeyed(files: Mapping[str, bytes], old: str, new: str) -> dict[str, bytes]:
+    return {**files, "json": files["json"].replace(old.encode(), new.encode())}
+
+
 def _install_folder() -> bytes:
     return json.dumps(str(triton_folder()))[1:-1].encode()
 

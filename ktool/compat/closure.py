@@ -89,7 +89,7 @@ class Closure:
         self.attributes: set[str] = set()
         self.functions: list[Any] = []
         self.modules: set[str] = set()  # where its classes and plain functions are defined
-        self.asks_for_target = False
+        self.asks_for_target = self.uses_torch = False
         self.covered_by_key = True  # whether Triton's key is known to change with everything here
         self._seen: dict[int, tuple[int, Any]] = {}
         self.source = digest(self._settled(kernel))
@@ -137,6 +137,7 @@ class Closure:
             return None
         if not is_library(module) or "<locals>" in name or getattr(value, "__triton_aggregate__", False):
             return None
+        self.uses_torch |= module.startswith("torch")
         if module == _TARGET_INFO or (module.startswith("triton") and "target_info" in self.attributes):
             self.asks_for_target, self.covered_by_key = True, False
         return f"{module}:{name}"

@@ -32,6 +32,8 @@ def route_custom_ops(disguise: Disguise, on_replaced_operator: Callable[[], None
         by_key[key] = function
 
         def dispatch(*args: Any, **kwargs: Any) -> Any:
+            if disguise.is_lifted:
+                return next(by_key[k] for k in ("Meta", _GENERIC, "CUDA", "CPU") if k in by_key)(*args, **kwargs)
             with undisguised():
                 on_host = all(map(is_host, tensors_in((args, kwargs))))
             order = ("CPU", _GENERIC, "CUDA", "Meta") if on_host else ("CUDA", _GENERIC, "Meta", "CPU")

@@ -62,6 +62,8 @@ def _storage(tensor: Any) -> Any:
 class Disguise(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Keeps "GPU" tensors on the CPU, where torch's own operators really run."""
 
+    is_lifted = False  # while torch.compile works on fake tensors
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         if function in _QUESTIONS:

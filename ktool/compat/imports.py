@@ -13,10 +13,20 @@ DYNAMO_FRAMES = "torch._dynamo.eval_frame"
 KERNEL_TRACING = "torch._higher_order_ops.triton_kernel_wrap"
 INDUCTOR_TASKS = "torch._inductor.runtime.compile_tasks"
 INDUCTOR_TUNER = "torch._inductor.runtime.triton_heuristics"
+INDUCTOR_POOL = "torch._inductor.async_compile"
+INDUCTOR_CACHES = "torch._inductor.codecache"
+INDUCTOR_CODEGEN = "torch._inductor.codegen.triton"
+INDUCTOR_PADDING = "torch._inductor.fx_passes.pad_mm"
+INDUCTOR_BENCHMARKS = "torch._inductor.runtime.benchmarking"
+AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 
 # These import Triton, so hooks for them may be asked for while they are only half loaded.
 _waiting: dict[str, list[Callable[[Any], None]]] = {
-    name: [] for name in ("torch", DYNAMO_FRAMES, KERNEL_TRACING, INDUCTOR_TASKS, INDUCTOR_TUNER)
+    name: []
+    for name in (
+        *("torch", DYNAMO_FRAMES, KERNEL_TRACING, AUTOGRAD_CACHE, INDUCTOR_TASKS, INDUCTOR_TUNER, INDUCTOR_POOL),
+        *(INDUCTOR_CACHES, INDUCTOR_CODEGEN, INDUCTOR_PADDING, INDUCTOR_BENCHMARKS),
+    )
 }
 _loading: set[str] = set()
 
@@ -74,7 +84,7 @@ _finder = _Finder()
 
 def restart_inductor_workers() -> None:
     """Have Inductor start its compile workers anew, in the present environment, when it next needs them."""
-    if async_compile := sys.modules.get("torch._inductor.async_compile"):
+    if async_compile := sys.modules.get(INDUCTOR_POOL):
         async_compile.shutdown_compile_workers()
 
 

@@ -5,16 +5,18 @@ the autotuner that has the winner alone. Inductor's workers and its graph cache 
 """
 
 import functools
-import math
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from triton.runtime.autotuner import Autotuner
 
 from ktool.compat import kernels
 from ktool.compat.autotuning import Chooser, TuningCall
+from ktool.compat.imports import INDUCTOR_POOL
+from ktool.compat.inductor_tuners import named_arguments
 from ktool.compat.patching import wrap
 
 _tracing = threading.local()
@@ -24,7 +26,7 @@ _owed_a_reset: set[str] = set()
 
 def keep_tritons_ptxas(compile_tasks: Any) -> None:
     """torch 2.11 switches to a ptxas of its own midway, so its processes disagree on keys and mislabel binaries."""
-    for module in (compile_tasks, sys.modules.get("torch._inductor.async_compile")):
+    for module in (compile_tasks, sys.modules.get(INDUCTOR_POOL)):
         if module and hasattr(module, "_set_triton_ptxas_path"):
             module._set_triton_ptxas_path = lambda: None  # type: ignore[union-attr]
 
@@ -83,42 +85,30 @@ def _reset_on_first_call() -> None:
         if tuner.reset_to_zero_arg_names and "_ktool_has_run" not in vars(tuner):
             tuner._ktool_has_run = True
             if tuner.fn.src.strip() in _owed_a_reset:
-                named = _runtime_arguments(tuner, args)
+                named = named_arguments(tuner, args)
                 for name in tuner.reset_to_zero_arg_names:
                     if hasattr(named.get(name), "zero_"):
                         named[name].zero_()
         return original(tuner, *args, **kwargs)
 
 
-def _runtime_arguments(tuner: Any, args: tuple[Any, ...]) -> dict[str, Any]:
-    names = [parameter.name for parameter in tuner.fn.params if not parameter.is_constexpr]
-    return dict(zip(names, args, strict=False)) | dict(tuner.triton_meta["constants"])
-
-
-def watch_tuning(heuristics: Any, chooser: Chooser) -> None:
-    @wrap(heuristics.CachingAutotuner, "bench")
-    def bench(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        chooser.trial()
-        return original(*args, **kwargs)
-
-    @wrap(heuristics.CachingAutotuner, "benchmark_all_configs")
-    def benchmark_all(original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        timings = original(tuner, *args, **kwargs)
-        best = min(timings, key=timings.get)
-        if tuner.custom_kernel and math.isfinite(timings[best]):
-            _announce(chooser, tuner, _runtime_arguments(tuner, args), best.config, timings[best])
-        return timings
-
-
-def _announce(chooser: Chooser, tuner: Any, arguments: dict[str, Any], best: Any, milliseconds: float) -> None:
-    """Find the traced call that Inductor has just tuned, and the kernel's own Config for its choice."""
-
-    def is_best(config: Any) -> bool:
-        same_options = (config.num_warps, config.num_stages) == (best.num_warps, best.num_stages)
-        return same_options and config.kwargs.items() <= best.kwargs.items()
-
+def traced_call(tuner: Any, args: Sequence[Any]) -> TuningCall | None:
+    """The call of the user's autotuned kernel that Inductor is about to tune its copy for, if it was seen."""
+    if not tuner.custom_kernel:
+        return None
+    arguments = named_arguments(tuner, args)
     for call in _untuned[tuner.fn.src.strip()]:
         key = functools.partial(kernels.tuning_key, call.autotuner)
-        if key(call.arguments) == key(call.arguments | arguments) and (matches := list(filter(is_best, call.configs))):
-            chooser.tuned(call, matches[0], milliseconds * 1000, 0.0)
-            return
+        if key(call.arguments) == key(call.arguments | arguments):
+            return call
+    return None
+
+
+def own_config(call: TuningCall, copy: Any) -> Any:
+    """The kernel's own Config that Inductor made `copy` from."""
+
+    def is_original(config: Any) -> bool:
+        same_options = (config.num_warps, config.num_stages) == (copy.num_warps, copy.num_stages)
+        return same_options and config.kwargs.items() <= copy.kwargs.items()
+
+    return next(filter(is_original, call.configs), None)

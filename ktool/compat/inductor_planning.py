@@ -14,8 +14,7 @@ import torch
 from torch._subclasses import fake_tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ktool.compat.inductor_hooks import keep_tritons_ptxas
-from ktool.compat.patching import wrap
+from ktool.compat.fake_cuda import prepare_inductor
 from ktool.compat.requests import Request, request_made_by
 from ktool.compat.values import is_descriptor, tensor_of
 from ktool.errors import describe
@@ -84,22 +83,7 @@ def _fake_cuda(tensor: Any) -> Any:
 
 @functools.cache
 def _prepare() -> None:
-    fake_tensor.init_gpu_context = lambda device: None
-    fake_tensor.FakeTensorMode.avoid_device_init = property(lambda self: True)
     torch.accelerator.is_available = lambda: False
-
-    from torch._functorch import config as autograd_config
-    from torch._inductor import config
-    from torch._inductor.runtime import compile_tasks
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
-    keep_tritons_ptxas(compile_tasks)
-    config.compile_threads = 1
-    config.fx_graph_cache = config.autotune_local_cache = autograd_config.enable_autograd_cache = False
-    config.fx_graph_remote_cache = config.autotune_remote_cache = False
+    prepare_inductor(_loaded.append)
     # Whatever goes wrong comes back as an exception, and is reported once.
     logging.disable(logging.ERROR)
-
-    @wrap(CachingAutotuner, "precompile")
-    def collect(original: Any, tuner: Any, *args: Any, **kwargs: Any) -> None:
-        _loaded.append(tuner)

@@ -213,6 +213,11 @@ def request_for(function: Any, arguments: Mapping[str, Any], types: Mapping[str,
     return request_made_by(lambda: triton.compile(request.source, request.backend.target, vars(request.options)))
 
 
+def hash_now(function: Any) -> str:
+    """Before Triton 3.8, a key depends on which kernels were hashed earlier. This keeps the program's order."""
+    return str(function.cache_key)
+
+
 def is_interpreted(function: Any) -> bool:
     """Whether `@triton.jit` made this under TRITON_INTERPRET=1."""
     return not isinstance(function, JITFunction)

@@ -5,11 +5,12 @@ Triton computes the key; ktool listens. The JIT, Inductor and direct callers of 
 
 import functools
 import platform
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,7 +22,7 @@ from ktool.compat.closure import Closure, text_digest
 from ktool.compat.imports import INDUCTOR_TASKS
 from ktool.compat.patching import wrap
 from ktool.compat.values import plain, plain_values
-from ktool.compat.versions import hip_keys_depend_on_install_path, triton_folder
+from ktool.compat.versions import hip_keys_depend_on_install_path, keys_depend_on_hashing_order, triton_folder
 from ktool.digests import digest, digest_bytes
 from ktool.errors import KtoolError
 from ktool.targets import target_name
@@ -38,6 +39,7 @@ class Request:
     backend: Any
     options: Any
     environment: dict[str, str]
+    again: Callable[[], object] | None = None  # makes the same request, from the consumer's own code
 
     @property
     def kernel(self) -> Any:
@@ -75,6 +77,7 @@ class Request:
             options={name: plain(value) for name, value in vars(self.options).items() if name not in _PATH_OPTIONS},
             environment=dict(self.environment),
             toolchain=toolchain(self.backend),
+            twin=self._twin() if keys_depend_on_hashing_order() else "",
         )
 
     @property
@@ -83,6 +86,13 @@ class Request:
         declared = {parameter.name for parameter in self.kernel.params if parameter.is_constexpr}
         constants = {name: value for name, value in self.variant.constants.items() if name in declared}
         return constants | {"num_warps": self.options.num_warps, "num_stages": self.options.num_stages}
+
+    def _twin(self) -> str:
+        # The fingerprint knows torch's own jit functions only by name.
+        torch = getattr(sys.modules.get("torch"), "__version__", "") if self.closure.uses_torch else ""
+        lines = [function.starting_line_number for function in self.closure.functions]
+        call = repr(sorted(self.source.signature.items())), repr(self.source.attrs), self.options.hash()
+        return digest(self.closure.fingerprint, lines, call, self.environment, toolchain(self.backend), torch)
 
     def _spell(self, kind: Any, path: tuple[int, ...]) -> str:
         if isinstance(kind, tuple):
@@ -186,7 +196,7 @@ def request_made_by(action: Callable[[], object]) -> Request:
             action()
     except _Intercepted as intercepted:
         request: Request = intercepted.args[0]
-        return request
+        return replace(request, again=action)
     raise KtoolError("Triton did not ask for a binary. A jit_cache_hook may have cancelled the compile.")
 
 

@@ -1,7 +1,6 @@
 """The rest of what a running program asks of CUDA: streams, events, random numbers, memory. All of it is inert."""
 
 import contextlib
-import functools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -89,8 +88,7 @@ class _PhiloxState(_Inert):
         self._seed, self._offset = state.view(torch.int64).tolist()
 
 
-def pretend_to_run(target: Target, on_compiled_call: Callable[[], None]) -> None:
-    """`on_compiled_call` is called for code under torch.compile, which is run eagerly."""
+def pretend_to_run(target: Target) -> None:
     stream, generator = Stream(), _PhiloxState()
     counters = [f"{peak}memory_{kind}" for peak in ("", "max_") for kind in ("allocated", "reserved")]
     actions = ["empty_cache", "reset_peak_memory_stats", "reset_max_memory_allocated", "set_stream", "ipc_collect"]
@@ -117,19 +115,3 @@ def pretend_to_run(target: Target, on_compiled_call: Callable[[], None]) -> None
     torch.cuda.Event, torch.cuda.CUDAGraph, torch.Generator = Event, Graph, Generator
     torch.cuda.default_generators = (generator,)
     torch.cuda.manual_seed = torch.cuda.manual_seed_all = generator.manual_seed
-    torch.compile = functools.partial(_eagerly, on_compiled_call)
-
-
-def _eagerly(on_call: Callable[[], None], model: Any = None, **options: Any) -> Any:
-    if model is None:
-        return functools.partial(_eagerly, on_call)
-    if isinstance(model, torch.nn.Module):
-        on_call()
-        return model
-
-    @functools.wraps(model)
-    def eager(*args: Any, **kwargs: Any) -> Any:
-        on_call()
-        return model(*args, **kwargs)
-
-    return eager

@@ -52,5 +52,10 @@ def supported_architectures() -> list[str]:
     return [name for name, (first, last) in spans.items() if first <= version <= last]
 
 
+def keys_depend_on_hashing_order() -> bool:
+    """A callee's constants are in its caller's key only if something else has hashed that callee before."""
+    return triton_version() < (3, 8)
+
+
 def hip_keys_depend_on_install_path() -> bool:
     return triton_version() < (3, 9)

@@ -16,7 +16,7 @@ _under_autotuner = contextvars.ContextVar("under_autotuner", default=False)
 
 
 class Watcher(Protocol):
-    def __call__(self, kernel: Any, arguments: dict[str, Any], *, under_autotuner: bool) -> None:
+    def __call__(self, kernel: Any, arguments: dict[str, Any], grid: Any, *, under_autotuner: bool) -> None:
         """`kernel` is an autotuner or a jit function. An autotuner's launch is followed by its jit function's."""
 
 
@@ -25,7 +25,7 @@ def watch_launches(watcher: Watcher, *, skip: bool = False) -> None:
 
     def announce(kernel: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         named = kernels.by_name(kernel, args, {n: v for n, v in kwargs.items() if n not in ("grid", "warmup")})
-        watcher(kernel, named, under_autotuner=_under_autotuner.get())
+        watcher(kernel, named, kwargs.get("grid"), under_autotuner=_under_autotuner.get())
         return named
 
     @hide_from_dynamo

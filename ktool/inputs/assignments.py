@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from ktool.build.job import Assignment
 from ktool.build.plans import Planning
-from ktool.errors import InputError, reading
+from ktool.errors import reading
 from ktool.inputs.gather import Group, Work
 from ktool.inputs.targets import resolve_targets
 from ktool.store.store import Store
 from ktool.targets import Target
-from ktool.variants import JIT
+from ktool.variants import CONSUMERS, JIT
 
 _SCRIPT_PLANNER = "ktool.capture.planner:ScriptPlanner"
 
@@ -18,15 +18,14 @@ _SCRIPT_PLANNER = "ktool.capture.planner:ScriptPlanner"
 def assign(
     work: Work, targets: Sequence[str], consumers: Sequence[str], vary: Sequence[str], tensors: str, store: Store
 ) -> list[Assignment]:
-    if consumers and JIT not in consumers and (work.scripts or work.recordings):
-        raise InputError("scripts and recordings are built for the JIT, which launched their kernels. Drop --consumer.")
+    wanted = tuple(consumers or CONSUMERS)
     assignments = []
     for target, groups in _groups_by_target(work, targets).items():
         planning, share = Planning(target, tuple(vary)), Work(groups)
         if share.kernels:
             assignments.append(Assignment.declared(planning, share.kernels, consumers))
         assignments += [Assignment.declared(planning, [recording], [JIT]) for recording in share.recordings]
-        assignments += [Assignment(planning, _SCRIPT_PLANNER, (s, tensors, store), (JIT,)) for s in share.scripts]
+        assignments += [Assignment(planning, _SCRIPT_PLANNER, (s, tensors, store), wanted) for s in share.scripts]
     return assignments
 
 

@@ -3,19 +3,20 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from ktool.compat.imports import INDUCTOR_TASKS, INDUCTOR_TUNER, KERNEL_TRACING, when_imported
+from ktool.compat import imports
 from ktool.compat.versions import untested_version
 from ktool.serve import report
 
 if TYPE_CHECKING:
     from ktool.compat.autotuning import Chooser
+    from ktool.serve.inductor import InductorServer
 
 
 _is_active = False
 
 
-def activate(winners: "Chooser | None" = None) -> None:
-    """Only the first call counts. `winners` takes the place of the store's."""
+def activate(winners: "Chooser | None" = None, inductor: "InductorServer | None" = None) -> None:
+    """Only the first call counts. The arguments take the place of the stock servers."""
     global _is_active
     if _is_active:
         return
@@ -24,14 +25,15 @@ def activate(winners: "Chooser | None" = None) -> None:
         report.warn(f"{problem}, so nothing is served", report.BLIND)
         return
     with report.harmless("hook into Triton", report.BLIND):
-        _hook(winners)
+        _hook(winners, inductor)
 
 
-def _hook(winners: "Chooser | None") -> None:
-    from ktool.compat import autotuning, inductor_hooks
+def _hook(winners: "Chooser | None", inductor: "InductorServer | None") -> None:
+    from ktool.compat import autotuning, inductor_graphs, inductor_hooks, inductor_timings, inductor_tuners
     from ktool.compat.binaries import watch_host_builds
     from ktool.compat.requests import handle_requests
     from ktool.serve.binaries import cache_for
+    from ktool.serve.inductor import InductorServer
     from ktool.serve.winners import WinnerServer
 
     def once_loaded(name: str, hook: Any, *args: Any) -> None:
@@ -39,15 +41,23 @@ def _hook(winners: "Chooser | None") -> None:
             with report.harmless(f"hook into {name}", report.BLIND):
                 hook(module, *args)
 
-        when_imported(name, install)
+        imports.when_imported(name, install)
 
     winners = winners or WinnerServer()
+    inductor = inductor or InductorServer(winners)
     handle_requests(cache_for)
     autotuning.install(winners)
     watch_host_builds(lambda name: report.warn(f"Triton built its host module {name} with the C compiler"))
-    once_loaded(INDUCTOR_TASKS, inductor_hooks.keep_tritons_ptxas)
-    once_loaded(KERNEL_TRACING, inductor_hooks.narrow_traced_kernels, winners)
-    once_loaded(INDUCTOR_TUNER, inductor_hooks.watch_tuning, winners)
+    once_loaded(imports.INDUCTOR_TASKS, inductor_hooks.keep_tritons_ptxas)
+    once_loaded(imports.KERNEL_TRACING, inductor_hooks.narrow_traced_kernels, winners)
+    once_loaded(imports.INDUCTOR_TUNER, inductor_tuners.serve_tuners, inductor)
+    once_loaded(imports.INDUCTOR_POOL, inductor_tuners.watch_sources, inductor)
+    once_loaded(imports.INDUCTOR_BENCHMARKS, inductor_timings.count_trials, winners.trial)
+    once_loaded(imports.INDUCTOR_CACHES, inductor_timings.serve_template_timings, inductor)
+    once_loaded(imports.INDUCTOR_CODEGEN, inductor_timings.serve_fusion_timings, inductor)
+    once_loaded(imports.INDUCTOR_PADDING, inductor_timings.serve_padding, inductor)
+    once_loaded(imports.INDUCTOR_CACHES, inductor_graphs.serve_graphs, "FxGraphCache", inductor)
+    once_loaded(imports.AUTOGRAD_CACHE, inductor_graphs.serve_graphs, "AOTAutogradCache", inductor)
     if recording := os.environ.get(report.RECORD_VARIABLE):
         from ktool.compat.watching import watch_launches
         from ktool.serve.recorder import Recorder

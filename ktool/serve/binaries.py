@@ -1,5 +1,6 @@
 """Answering Triton's requests from the store, and keeping what it still had to compile."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -87,17 +88,28 @@ class _ServingCache(_UnservedCache):
         if self._store.writable:
             with report.harmless(f"store {self._request.source.name}"):
                 target = parse_target(self._request.variant.target)
-                self._store.put_binary(*judge(self._request, self._request.config, self._compiled, target))
+                self._store.put_binary(
+                    *judge(self._request, self._request.config, self._compiled, target), self._recipe()
+                )
         return self._stock.put_group(name, group)
 
+    def _recipe(self) -> bytes:
+        if "torch" not in sys.modules:  # writing down values takes it
+            return b""
+        from ktool.compat.recipes import RecipeWriter, call_in_progress
+
+        return RecipeWriter().write(self._request, call_in_progress(self._request.kernel))
+
     def _look_up(self, name: str) -> binaries.ServedGroup | Exception | None:
-        binary = self._store.binary(self._request.variant)
+        variant = self._request.variant
+        binary = self._store.binary(variant) or self._store.twin_of(variant)
         if binary is None:
             return None
         self._store.touch(binary)
         if binary.verdict and not binary.files:
             return binaries.recreate_error(binary.verdict.error, binary.verdict.message)
         files = binaries.localised(self._store.read_files(binary, assembly=False))
+        files = binaries.rekeyed(files, binary.key, variant.key)
         paths = binaries.copy_into(self._stock, name, files)
         code = files[self._request.binary_extension]
         return binaries.ServedGroup(paths, self._request, code, lambda: self._stages_wanted(binary))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ktool.compat import kernels
+from ktool.compat import inductor_sources, inductor_tuners, kernels
 from ktool.compat.closure import Closure, text_digest
 from ktool.digests import canonical, digest
 from ktool.store.records import Problem
@@ -16,6 +16,12 @@ def problem_of(kernel: Any, tuning_key: dict[str, Any]) -> Problem:
     own = [kernels.config_values(config) for autotuner in kernels.autotuners(kernel) for config in autotuner.configs]
     space = digest(sorted(own, key=canonical))
     return Problem(name, Closure(function).source, text_digest(function), tuning_key, space)
+
+
+def tuners_problem(tuner: Any) -> Problem:
+    """Inductor tunes each of its modules once, and their text has all that the configs depend on."""
+    source = inductor_sources.identity(inductor_tuners.module_text(tuner))
+    return Problem(tuner.fn.__name__, source, text_digest(tuner.fn), dict(tuner.size_hints or {}), "")
 
 
 def autotuners_problem(autotuner: Any, arguments: dict[str, Any]) -> Problem:

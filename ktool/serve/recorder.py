@@ -20,7 +20,7 @@ class Recorder:
         self._counts: Counter[int] = Counter()
         self._written: set[str] = set()
 
-    def __call__(self, kernel: Any, arguments: dict[str, Any], *, under_autotuner: bool) -> None:
+    def __call__(self, kernel: Any, arguments: dict[str, Any], grid: Any, *, under_autotuner: bool) -> None:
         if under_autotuner:
             return
         with report.harmless(f"record {kernels.kernel_name(kernel)}"):

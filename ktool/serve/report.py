@@ -20,6 +20,7 @@ COMPILED = "compiled"
 TRIAL = "trial"
 WINNER = "winner"
 LOAN = "loan"
+GRAPH = "graph"
 MISS = "miss"
 WARNING = "warning"
 BLIND = "blind"  # ktool could not watch a process, so its counts are not to be trusted
@@ -61,6 +62,8 @@ class Report:
     compiled: int = 0
     trials: int = 0
     winners: int = 0
+    graphs: int = 0
+    winners_served: list[dict[str, Any]] = field(default_factory=list)  # each distinct one's kernel and key
     misses: list[dict[str, Any]] = field(default_factory=list)
     loans: list[dict[str, Any]] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)  # all that Triton asked for
@@ -86,6 +89,8 @@ def read_report(path: Path) -> Report:
         compiled=counts[COMPILED],
         trials=counts[TRIAL],
         winners=counts[WINNER],
+        graphs=counts[GRAPH],
+        winners_served=list(distinct[WINNER].values()),
         misses=list(distinct[MISS].values()),
         loans=list(distinct[LOAN].values()),
         kernels=sorted({details["kernel"] for event in (SERVED, MISS) for details in distinct[event].values()}),

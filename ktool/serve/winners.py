@@ -39,7 +39,7 @@ class WinnerServer:
         if found := first_allowed(stored, call):
             winner, config = found
             store.touch(winner)
-            report.note(report.WINNER)
+            report.note(report.WINNER, kernel=winner.kernel, key=winner.key)
             return Choice(config, winner.time_us)
         if len(call.configs) == 1:
             return Choice(call.configs[0])

@@ -49,7 +49,7 @@ def list_entries(store: Store, key_prefix: str = "") -> Iterator[Entry]:
         if path.name.startswith(key_prefix):
             with contextlib.suppress(DamageError, FileNotFoundError):
                 record, status = store.read(path), path.stat()
-                blob_sizes = {name: size_of(store.blob_path(name)) for name in record.files.values()}
+                blob_sizes = {name: size_of(store.blob_path(name)) for name in record.blobs}
                 yield Entry(record, path, status.st_mtime, status.st_size, blob_sizes)
 
 

@@ -1,6 +1,6 @@
-"""Trials saved as they arrive, so that an interrupted search resumes.
+"""Trials saved as they arrive, so that an interrupted search resumes, and the latest crashes of the compiler.
 
-This is working data in diskcache. It can always be measured again, so any trouble with it means starting afresh.
+This is working data in diskcache. It can always be had again, so any trouble with it means starting afresh.
 """
 
 import contextlib
@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ktool.digests import digest
+from ktool.store.records import Binary, decode, encode
 from ktool.store.store import Store
 
 WORK_VARIABLE = "KTOOL_WORK_DIR"
 SIZE_LIMIT = 64 << 20
+_FAILURE = "failure:"
 
 
 class Journal:
@@ -41,6 +43,17 @@ class Journal:
 
     def forget(self, key: str) -> None:
         self._attempt(lambda cache: cache.delete(key))
+
+    def put_failure(self, binary: Binary, recipe: bytes) -> None:
+        with self._store.writing():
+            self.put(_FAILURE + binary.key, [encode(binary).decode(), recipe.decode()])
+
+    def failures(self, key_prefix: str) -> list[tuple[Binary, bytes]]:
+        """Each with its recipe."""
+        keys = self._attempt(list) or () if _folder(self._store).is_dir() else ()
+        values = (self.get(key) for key in keys if key.startswith(_FAILURE + key_prefix))
+        found = ((decode(record.encode()), recipe.encode()) for record, recipe in filter(None, values))
+        return [(record, recipe) for record, recipe in found if isinstance(record, Binary)]
 
     def _attempt(self, action: Callable[[Any], Any]) -> Any:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ktool.errors import InputError
 from ktool.store.entries import Entry, Selection, list_entries, size_of
 from ktool.store.journal import discard_journal
-from ktool.store.records import Binary, Winner
+from ktool.store.records import TIMING, Binary, Winner
 from ktool.store.store import MARKER_TEXT, Store
 
 # Where locks do not work, a younger unreferenced file may belong to a write that is still going on.
@@ -30,9 +30,9 @@ class Policy:
     def has_rule(self) -> bool:
         return self.max_size is not None or self.older_than is not None or self.losers
 
-    @property
-    def takes_winners(self) -> bool:
-        return self.everything or "winner" in self.selection.kinds
+    def asks_for(self, kind: str) -> bool:
+        """Whether what took a GPU to find may go. Without winners, their binaries need no protection either."""
+        return self.everything or "winner" in self.selection.kinds or (kind == TIMING and kind in self.selection.kinds)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _choose(entries: list[Entry], policy: Policy, now: float) -> tuple[list[Entr
     """Entries and blobs to remove, the size that leaves, and the count of protected entries. Oldest come first."""
     winning, losing = _standings(entries)
     selected = [entry for entry in entries if policy.selection.matches(entry.record)]
-    removable = [entry for entry in selected if policy.takes_winners or entry.path not in winning]
+    removable = [entry for entry in selected if policy.asks_for(entry.record.kind) or entry.path not in winning]
     users = Counter(name for entry in entries for name in entry.blob_sizes)
     blob_sizes = {name: size for entry in entries for name, size in entry.blob_sizes.items()}
     size = sum(entry.record_size for entry in entries) + sum(blob_sizes.values())
@@ -104,13 +104,14 @@ def _choose(entries: list[Entry], policy: Policy, now: float) -> tuple[list[Entr
 
 
 def _standings(entries: list[Entry]) -> tuple[set[Path], set[Path]]:
-    """Winners with their binaries, and the binaries of tuned kernels that won nothing."""
+    """Winners with their binaries and Inductor's timings, and the binaries of tuned kernels that won nothing."""
     winners: defaultdict[str, list[Winner]] = defaultdict(list)
     winning: set[Path] = set()
     losing: set[Path] = set()
     for entry in entries:
         if isinstance(entry.record, Winner):
             winners[entry.record.kernel].append(entry.record)
+        if entry.record.kind in ("winner", TIMING):
             winning.add(entry.path)
     for entry in entries:
         if isinstance(entry.record, Binary):

@@ -13,6 +13,7 @@ from ktool.variants import INDUCTOR, Config, Variant, format_key
 UNUSABLE = "unusable"
 FAILED = "failed"
 UNCHECKED = "none"
+SOURCE, TIMING, GRAPH = ARTIFACT_KINDS = ("source", "timing", "graph")
 
 _ENVELOPE = re.compile(rb'\{"sha256":"([0-9a-f]{64})","record":(.*)\}\n', re.DOTALL)
 _BLOB_NAME = re.compile(r"[0-9a-f]{64}\.[a-z.]+")
@@ -37,6 +38,7 @@ class Binary:
     verdict: Verdict | None = None
     resources: dict[str, int] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # blob names by extension: `cubin`, `json`, `ptx`
+    recipe: str = ""  # the blob that `ktool repro` writes its script from
 
     @property
     def kind(self) -> str:
@@ -53,6 +55,10 @@ class Binary:
     @property
     def key(self) -> str:
         return self.variant.key
+
+    @property
+    def blobs(self) -> list[str]:
+        return [*self.files.values(), *filter(None, [self.recipe])]
 
     @property
     def digest(self) -> str | None:
@@ -102,8 +108,8 @@ class Winner:
     device: str
     config: Config
     checked: str  # `reference`, `agreement` or UNCHECKED
-    time_us: float
-    spread_us: float
+    time_us: float | None  # None if it was found in a file that has no times
+    spread_us: float | None
     declared: bool = False  # a manifest's `configs` asked for it, so it need not be in the kernel's own list
     search: str = ""  # digest of the candidates and checks of a search that ran to its end
     trials: list[dict[str, Any]] = field(default_factory=list)  # config, time_us, samples
@@ -122,8 +128,8 @@ class Winner:
         return self.problem.key_on(self.device)
 
     @property
-    def files(self) -> dict[str, str]:
-        return {}
+    def blobs(self) -> list[str]:
+        return []
 
     def supersedes(self, older: "Winner") -> bool:
         """Whether a winner under the same key has no more use. One from a quite different config list still has."""
@@ -142,8 +148,26 @@ class Winner:
         return variant.source == self.problem.source
 
 
-Record: TypeAlias = Binary | Winner
-_Part = TypeVar("_Part", Binary, Winner, Problem, Variant, Verdict)
+@dataclass(frozen=True)
+class Artifact:
+    """Something else that Inductor made: a kernel's source, the timings behind a choice, or a compiled graph."""
+
+    kind: str  # one of ARTIFACT_KINDS
+    kernel: str  # or the operator that was timed, or the cache that the graph is from
+    target: str
+    device: str
+    key: str
+    slot: str = "0" * 16  # a key has a graph for each set of guards, and a timing for each list of alternatives
+    content: str = ""  # the blob of a source or a graph
+    results: dict[str, Any] = field(default_factory=dict)  # of a timing, by alternative
+
+    @property
+    def blobs(self) -> list[str]:
+        return [self.content] if self.content else []
+
+
+Record: TypeAlias = Binary | Winner | Artifact
+_Part = TypeVar("_Part", Artifact, Binary, Winner, Problem, Variant, Verdict)
 
 
 def encode(record: Record) -> bytes:
@@ -156,16 +180,21 @@ def decode(data: bytes) -> Record:
     if not match or digest_bytes(match[2]).encode() != match[1]:
         raise DamageError("its checksum does not match")
     try:
-        body = json.loads(match[2])
-        if body["kind"] == "winner":
-            return _made(Winner, body, problem=_made(Problem, body["problem"]))
-        verdict = body["verdict"] and _made(Verdict, body["verdict"])
-        binary = _made(Binary, body, variant=_made(Variant, body["variant"]), verdict=verdict)
+        record = _record(json.loads(match[2]))
     except (KeyError, TypeError, ValueError):
         raise DamageError("it is not a record") from None
-    if not all(map(is_blob_name, binary.files.values())):
+    if not all(map(is_blob_name, record.blobs)):
         raise DamageError("it names a file outside the store")
-    return binary
+    return record
+
+
+def _record(body: dict[str, Any]) -> Record:
+    if body["kind"] == "winner":
+        return _made(Winner, body, problem=_made(Problem, body["problem"]))
+    if body["kind"] in ARTIFACT_KINDS:
+        return _made(Artifact, body)
+    verdict = body["verdict"] and _made(Verdict, body["verdict"])
+    return _made(Binary, body, variant=_made(Variant, body["variant"]), verdict=verdict)
 
 
 def is_blob_name(name: str) -> bool:

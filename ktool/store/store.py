@@ -17,7 +17,7 @@ from pathlib import Path
 from ktool.digests import digest, digest_bytes
 from ktool.errors import DamageError, InputError, KtoolError
 from ktool.store import records
-from ktool.store.records import UNCHECKED, Binary, Problem, Record, Winner
+from ktool.store.records import ARTIFACT_KINDS, GRAPH, UNCHECKED, Artifact, Binary, Problem, Record, Winner
 from ktool.variants import Variant
 
 FORMAT = 1
@@ -57,6 +57,12 @@ class Store:
         record = self.read(path) if path.exists() else None
         return record if isinstance(record, Binary) else None
 
+    def twin_of(self, variant: Variant) -> Binary | None:
+        """A binary that differs from `variant` only in a key that Triton got by hashing in another order."""
+        ending = f"-{variant.fingerprint[:16]}.json"
+        found = self._intact("binaries", variant.kernel, "", ending) if variant.twin else ()
+        return next((b for b in found if isinstance(b, Binary) and b.variant.twin == variant.twin), None)
+
     def binaries(self, kernel: str, key: str = "") -> Iterator[Binary]:
         """A kernel's intact binaries and verdicts; with `key`, only those under it."""
         return (record for record in self._intact("binaries", kernel, key) if isinstance(record, Binary))
@@ -64,6 +70,9 @@ class Store:
     def winners(self, kernel: str, key: str = "") -> Iterator[Winner]:
         """A kernel's intact winners; with `key`, only those under it."""
         return (record for record in self._intact("winners", kernel, key) if isinstance(record, Winner))
+
+    def artifacts(self, kind: str, kernel: str, key: str) -> Iterator[Artifact]:
+        return (record for record in self._intact(f"{kind}s", kernel, key) if isinstance(record, Artifact))
 
     def winners_for(self, problem: Problem, device: str) -> list[Winner]:
         """The winners of one problem on one GPU model: a search's first, then one seen with the same config list.
@@ -84,8 +93,7 @@ class Store:
             raise DamageError(f"{path.relative_to(self.root)}: {damage}") from None
         return record
 
-    def read_file(self, binary: Binary, extension: str) -> bytes:
-        name = binary.files[extension]
+    def read_blob(self, name: str) -> bytes:
         try:
             data = self._read_bytes(self.blob_path(name))
             if digest_bytes(data) != name[:64]:
@@ -95,25 +103,27 @@ class Store:
         return gzip.decompress(data) if name.endswith(".gz") else data
 
     def read_files(self, binary: Binary, *, assembly: bool = True) -> dict[str, bytes]:
-        return {ext: self.read_file(binary, ext) for ext in binary.files if assembly or ext not in ASSEMBLY}
+        return {ext: self.read_blob(name) for ext, name in binary.files.items() if assembly or ext not in ASSEMBLY}
 
     def touch(self, record: Record) -> None:
         """Note a use, for `prune`. A read-only store cannot, and serves all the same."""
         with contextlib.suppress(OSError):
             os.utime(self.path(record))
 
-    def put_binary(self, binary: Binary, files: Mapping[str, bytes]) -> Binary:
+    def put_binary(self, binary: Binary, files: Mapping[str, bytes], recipe: bytes = b"") -> Binary:
         """Store `binary` with its files, given by extension, and return its record."""
-        names = {}
         with self.writing():
-            for extension, content in files.items():
-                packed = extension in ASSEMBLY
-                data = gzip.compress(content, compresslevel=3, mtime=0) if packed else content
-                names[extension] = f"{digest_bytes(data)}.{extension}{'.gz' if packed else ''}"
-                self._publish(self.blob_path(names[extension]), data)
-            binary = replace(binary, files=names)
+            names = {ext: self._put_blob(data, ext, packed=ext in ASSEMBLY) for ext, data in files.items()}
+            binary = replace(binary, files=names, recipe=self._put_blob(recipe, "json") if recipe else "")
             self._publish(self.path(binary), records.encode(binary))
         return binary
+
+    def put_artifact(self, artifact: Artifact, content: bytes = b"") -> None:
+        with self.writing():
+            if content:
+                extension = "pickle" if artifact.kind == GRAPH else "py"
+                artifact = replace(artifact, content=self._put_blob(content, extension))
+            self._publish(self.path(artifact), records.encode(artifact))
 
     def put_winner(self, winner: Winner) -> None:
         with self.writing():
@@ -144,13 +154,15 @@ class Store:
             # A search and a stock run have a place each, so neither overwrites the other.
             slot = digest(record.problem.space, record.problem.constants, bool(record.trials))
             return self._record_path("winners", record.kernel, record.key, slot)
+        if isinstance(record, Artifact):
+            return self._record_path(f"{record.kind}s", record.kernel, record.key, record.slot)
         return self._record_path("binaries", record.kernel, *record.variant.identity)
 
     def blob_path(self, name: str) -> Path:
         return self.root / "blobs" / name[:2] / name
 
     def record_paths(self) -> Iterator[Path]:
-        for section in ("binaries", "winners"):
+        for section in ("binaries", "winners", *(f"{kind}s" for kind in ARTIFACT_KINDS)):
             yield from (path for path in self._files_under(section) if _RECORD_NAME.fullmatch(path.name))
 
     def blob_paths(self) -> Iterator[Path]:
@@ -168,9 +180,9 @@ class Store:
     def _record_path(self, section: str, kernel: str, key: str, version: str) -> Path:
         return self._kernel_folder(section, kernel) / f"{key}-{version[:16]}.json"
 
-    def _intact(self, section: str, kernel: str, key: str) -> Iterator[Record]:
+    def _intact(self, section: str, kernel: str, key: str, ending: str = "") -> Iterator[Record]:
         for entry in _listing(self._kernel_folder(section, kernel)):
-            if entry.name.startswith(key):
+            if entry.name.startswith(key) and entry.name.endswith(ending):
                 with contextlib.suppress(DamageError):
                     if (record := self.read(Path(entry))).kernel == kernel:
                         yield record
@@ -180,6 +192,12 @@ class Store:
             return path.read_bytes()
         except OSError as error:
             raise DamageError(str(error.strerror).lower()) from None
+
+    def _put_blob(self, content: bytes, extension: str, *, packed: bool = True) -> str:
+        data = gzip.compress(content, compresslevel=3, mtime=0) if packed else content
+        name = f"{digest_bytes(data)}.{extension}{'.gz' if packed else ''}"
+        self._publish(self.blob_path(name), data)
+        return name
 
     def _publish(self, path: Path, data: bytes) -> None:
         temporary = self.root / "tmp" / f"{uuid.uuid4().hex}.part"

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ktool.errors import DamageError
 from ktool.store.prune import remove, require_store
-from ktool.store.records import Binary
 from ktool.store.store import MARKER, MARKER_TEXT, Store
 
 
@@ -38,10 +37,9 @@ def _faults(store: Store, path: Path) -> dict[Path, str]:
     except DamageError as damage:
         return {path: str(damage)}
     faults = {}
-    if isinstance(record, Binary):
-        for extension, name in record.files.items():
-            try:
-                store.read_file(record, extension)
-            except DamageError as damage:
-                faults[store.blob_path(name)] = f"{damage} ({record.kernel}, {record.target})"
+    for name in record.blobs:
+        try:
+            store.read_blob(name)
+        except DamageError as damage:
+            faults[store.blob_path(name)] = f"{damage} ({record.kernel}, {record.target})"
     return faults

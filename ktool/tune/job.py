@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ktool.build.job import Assignment, BuildReport, collect, plans_from, submit
 from ktool.build.plans import Plan, Planning
 from ktool.build.pool import BuildOptions, CompilePool
-from ktool.capture.script import Script
+from ktool.capture.script import Program
 from ktool.launches import Declared
 from ktool.progress import Progress
 from ktool.store.journal import Journal
@@ -29,6 +29,7 @@ class TuneOptions:
     trial_timeout: float
     budget: float | None = None
     force: bool = False
+    graphs: bool = False
 
 
 @dataclass
@@ -36,15 +37,16 @@ class TuneReport:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     compiled: int = 0
+    trials: int = 0
 
 
 def tune(
-    declarations: Sequence[Declared], scripts: Sequence[Script], store: Store, options: TuneOptions, progress: Progress
+    declarations: Sequence[Declared], scripts: Sequence[Program], store: Store, options: TuneOptions, progress: Progress
 ) -> TuneReport:
     report = TuneReport()
     end = None if options.budget is None else time.monotonic() + options.budget
     with Crew() as crew, CompilePool(store, crew, options.build, progress) as pool:
-        tools = Tools(store, pool, Journal(store), progress, options.force)
+        tools = Tools(store, pool, Journal(store), progress, options.force, options.graphs)
         if declarations:
             _tune_declared(declarations, crew, tools, options.trial_timeout, end, report)
         for script in scripts:
@@ -54,7 +56,9 @@ def tune(
             report.findings += [finding for key, finding in tuning.findings.items() if key not in known]
             report.notes += tuning.notes
             report.compiled += tuning.compiled
+            report.trials += tuning.trials
         report.compiled += pool.compiled
+    report.trials += sum(finding.trials for finding in report.findings)
     return report
 
 

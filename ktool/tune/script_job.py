@@ -3,9 +3,10 @@
 import time
 from pathlib import Path
 
-from ktool.capture.script import Script
+from ktool.capture.script import Program
 from ktool.errors import KtoolError
 from ktool.serve.report import EVENTS_VARIABLE, read_report
+from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
 from ktool.store.records import Winner
 from ktool.tune.questions import Reuse, Tune
 from ktool.tune.rig import NoRoomError, Rig
@@ -14,31 +15,37 @@ from ktool.workers import Crew, Worker, WorkerLostError
 
 
 class ScriptTuning:
-    def __init__(self, script: Script, crew: Crew, tools: Tools, trial_timeout: float, end: float | None) -> None:
+    def __init__(self, script: Program, crew: Crew, tools: Tools, trial_timeout: float, end: float | None) -> None:
         self.findings: dict[str, Finding] = {}
         self.notes: list[str] = []
-        self.compiled = 0  # by the script itself, for its kernels that have no autotuner
+        self.compiled = self.trials = 0  # by the script itself: kernels with no autotuner, and Inductor's own timing
         self._script, self._tools, self._timeout, self._end = script, tools, trial_timeout, end
         self._events = Path(crew.scratch, f"{id(self)}.events")
         self._events.touch()
         service, environment = "ktool.tune.script_worker:ScriptWorker", {EVENTS_VARIABLE: str(self._events)}
-        self._program = crew.start(service, script, tools.store, tools.force, environment=environment)
+        environment |= {RETUNE_VARIABLE: "all" if tools.force else "unchecked"}
+        environment |= {GRAPHS_VARIABLE: "1"} if tools.graphs else {}
+        self._program = crew.start(service, script, tools.store, environment=environment)
         self._rig = Rig(lambda: crew.start("ktool.tune.worker:ParcelWorker"), trial_timeout)
         self._rig.warm_up()
 
     def run(self) -> None:
         try:
-            self._program.call("run", answer=self._answer)
+            self.notes += self._program.call("run", answer=self._answer)
         except WorkerLostError as lost:
             raise KtoolError(f"{self._script} {lost}.") from None
         finally:
             self._program.kill()
             self._rig.close()
         report = read_report(self._events)
-        self.compiled = report.compiled
+        self.compiled, self.trials = report.compiled, report.trials
+        self.notes += report.warnings
+        for served in report.winners_served:
+            for winner in filter(lambda w: w.search, self._tools.store.winners(served["kernel"], served["key"])):
+                self.findings.setdefault(winner.key, Finding.reusing(winner))
         self._script.require({*report.kernels, *(finding.problem.kernel for finding in self.findings.values())})
         if not self.findings:
-            self.notes.append(f"{self._script} launched no kernel with several configs outside torch.compile.")
+            self.notes.append(f"{self._script} launched no kernel with several configs.")
 
     def _answer(self, question: Reuse | Tune) -> Winner | None:
         if isinstance(question, Reuse):
@@ -47,7 +54,7 @@ class ScriptTuning:
         try:
             return self._search(question)
         except NoRoomError as error:
-            self.notes.append(f"{question.plan.title} was left to Triton's own tuning, unchecked, because {error}.")
+            self.notes.append(f"{question.plan.title} was left to stock tuning, unchecked, because {error}.")
             return None
         finally:
             self._rig.release()

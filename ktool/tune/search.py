@@ -33,6 +33,7 @@ class Tools:
     journal: Journal
     progress: Progress
     force: bool = False
+    graphs: bool = False  # whether a script's compiled graphs are stored
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,10 @@ def subject_of(space: Space) -> Subject:
         source = space.function if interpreted else kernels.request_for(space.function, call.arguments).source
         return Entrant(call, source, [named[name] for name in kernels.parameters(space.function)])
 
-    has_dot = any(name.startswith("dot") for name in Closure(space.function).attributes)
     zeroed, pre_hook, post_hook = kernels.trial_hooks(space.autotuner)
-    return Subject(
-        space.arguments, entrant, space.launch.checks, has_dot, zeroed, pre_hook, post_hook, space.launch.place
-    )
+    checks, dots = space.launch.checks, has_dot(Closure(space.function))
+    return Subject(space.arguments, entrant, checks, dots, zeroed, pre_hook, post_hook, space.launch.place)
+
+
+def has_dot(closure: Closure) -> bool:
+    return any(name.startswith("dot") for name in closure.attributes)

@@ -1,0 +1,164 @@
+"""torch.compile for a program that runs under the disguise.
+
+Dynamo is shown fake CUDA tensors and no disguise, so Inductor generates what it would on the GPU. The generated code
+then runs on the disguised tensors with its kernels skipped, as far as the program asks for it: forward, and backward.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
+
+from ktool.compat.disguise import CUDA, Disguise, is_host, undisguised
+from ktool.compat.imports import when_imported
+from ktool.compat.inductor_timings import TimingKeeper, serve_fusion_timings, serve_padding, serve_template_timings
+from ktool.compat.patching import hide_from_dynamo, wrap
+
+_NEEDS_A_DRIVER = re.compile(r"NVIDIA driver|CUDA driver|CUDA error|No CUDA GPUs|HIP error|No HIP GPUs")
+
+
+class CompileWatcher(TimingKeeper, Protocol):
+    def kernel_loaded(self, tuner: Any) -> None: ...
+
+    def kernel_launched(self, tuner: Any, args: Sequence[Any]) -> None: ...
+
+    def graph_failed(self, error: BaseException) -> None:
+        """The program, or Dynamo, may catch `error` and go on without the graph."""
+
+
+class CompileCapture:
+    def __init__(self, disguise: Disguise, watcher: CompileWatcher) -> None:
+        self._disguise, self._watcher = disguise, watcher
+        hide_from_dynamo(Disguise.__torch_function__)
+        when_imported("torch._dynamo.convert_frame", self._watch_dynamo)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Inside this block, fake tensors take the place of the disguise."""
+        self._prepare()
+        stack = torch.overrides._get_current_function_mode_stack()
+        _set_modes([mode for mode in stack if mode is not self._disguise])
+        outer = self._disguise.is_lifted, torch.accelerator.is_available
+        self._disguise.is_lifted, torch.accelerator.is_available = True, _no_accelerator
+        try:
+            yield
+        finally:
+            self._disguise.is_lifted, torch.accelerator.is_available = outer
+            _set_modes(stack)
+
+    def _watch_dynamo(self, convert_frame: Any) -> None:
+        wrap(convert_frame, "_compile")(self._while_compiling)
+
+    def _while_compiling(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with self.compiling():
+            return original(*args, **kwargs)
+
+    @functools.cache  # noqa: B019
+    def _prepare(self) -> None:
+        from ktool.compat.fake_cuda import prepare_inductor
+
+        with undisguised():
+            prepare_inductor(self._watcher.kernel_loaded)
+            self._show_cuda_tensors()
+            self._watch_for_failures()
+            self._answer_timings()
+            self._run_generated_code()
+
+    def _show_cuda_tensors(self) -> None:
+        from torch._dynamo import guards
+        from torch._inductor.fx_passes import joint_graph
+        from torch._subclasses import fake_tensor, meta_utils
+
+        @wrap(meta_utils.MetaTensorDescriber, "describe_tensor")
+        def describe(original: Any, describer: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            description = original(describer, tensor, *args, **kwargs)
+            is_disguised = not (fake_tensor.is_fake(tensor) or is_host(tensor) or self._disguise.is_truly_meta(tensor))
+            return dataclasses.replace(description, device=CUDA) if is_disguised else description
+
+        # The disguise is back on when the guards are next checked.
+        @wrap(guards.GuardBuilder, "TORCH_FUNCTION_STATE")
+        def ignore_modes(original: Any, builder: Any, guard: Any) -> None:
+            builder.check_fn_manager.torch_function_mode_stack_check_fn = lambda: True
+
+        # This pass computes on real tensors of one element.
+        @wrap(joint_graph.UniformValueConstantFolder, "_deduce_value")
+        def deduce(original: Any, folder: Any, node: Any) -> Any:
+            with _OnTheCpu():
+                return original(folder, node)
+
+    def _watch_for_failures(self) -> None:
+        from torch._dynamo import utils
+        from torch._inductor import compile_fx
+
+        def compile_graph(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return self._while_compiling(original, *args, **kwargs)
+            except Exception as error:
+                if not isinstance(error, torch._dynamo.exc.RestartAnalysis):
+                    self._watcher.graph_failed(error)
+                raise
+
+        wrap(compile_fx, "compile_fx")(compile_graph)
+        wrap(compile_fx, "compile_fx_backward")(compile_graph)  # it is put off until the backward pass
+
+        @wrap(utils, "run_node")
+        def trace_operator(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(*args, **kwargs)
+            except Exception as error:
+                if _NEEDS_A_DRIVER.search(str(error)):
+                    self._watcher.graph_failed(error)
+                raise
+
+    def _answer_timings(self) -> None:
+        from torch._inductor import codecache
+        from torch._inductor.codegen import triton
+        from torch._inductor.fx_passes import pad_mm
+
+        serve_template_timings(codecache, self._watcher)
+        serve_fusion_timings(triton, self._watcher)
+        serve_padding(pad_mm, self._watcher)
+
+    def _run_generated_code(self) -> None:
+        from torch._inductor import compile_fx
+        from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+        def allocate(shape: Any, strides: Any, dtype: Any) -> Any:
+            return torch.empty_strided(shape, strides, dtype=dtype, device=CUDA)
+
+        # Generated code takes these from here as it loads. The CPU's operators lay out their results in other ways.
+        runtime = torch._C._dynamo.guards
+        runtime._empty_strided_cuda = self._disguise.around(allocate)
+        runtime._empty_strided_cpu = runtime._empty_strided_cpu_pinned = self._disguise.around(_allocate_on_the_host)
+        for name in (name for name in dir(runtime) if name.startswith("assert_")):
+            setattr(runtime, name, lambda *args, **kwargs: None)
+        compile_fx.cudagraphify = lambda model, *args, **kwargs: model
+
+        @wrap(CachingAutotuner, "run")
+        def run(original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
+            self._watcher.kernel_launched(tuner, args)
+
+
+class _OnTheCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        return function(*args, **kwargs | ({"device": torch.device("cpu")} if kwargs.get("device") else {}))
+
+
+def _allocate_on_the_host(shape: Any, strides: Any, dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
+def _no_accelerator() -> bool:
+    return False
+
+
+def _set_modes(modes: list[Any]) -> None:
+    while torch._C._len_torch_function_stack():
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)

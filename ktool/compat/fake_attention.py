@@ -1,0 +1,2 @@
+def choose_attention_as_cuda_would() -> None:
+    pass

@@ -1,0 +1,40 @@
+"""Inductor's and AOTAutograd's caches of whole compiled graphs. Their entries are pickles."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from ktool.compat import inductor_sources
+from ktool.compat.patching import wrap
+
+
+class GraphKeeper(Protocol):
+    def stored_graphs(self, cache: str, key: str) -> list[bytes]: ...
+
+    def keep_graph(self, cache: str, key: str, content: bytes) -> None: ...
+
+    def lacks(self, kernels: list[str]) -> bool:
+        """Whether the store wants any of these kernel modules and does not have it."""
+
+
+def serve_graphs(module: Any, name: str, keeper: GraphKeeper) -> None:
+    cache = getattr(module, name)
+    write = cache._write_to_local_cache
+
+    def write_and_keep(key: str, content: bytes) -> None:
+        write(key, content)
+        keeper.keep_graph(name, key, content)
+
+    cache._write_to_local_cache = staticmethod(write_and_keep)
+
+    def candidates(original: Any, local: bool, remote_cache: Any, key: str) -> Iterator[Any]:
+        for content in keeper.stored_graphs(name, key) if local else ():
+            write(key, content)
+        for entry in original(local, remote_cache, key):
+            graph, content = entry[:2]
+            # A cached graph brings its binaries and choices along unseen, so the store would never get them.
+            if not keeper.lacks(inductor_sources.kernels_in(getattr(graph, "source_code", ""))):
+                keeper.keep_graph(name, key, content)
+                yield entry
+
+    wrap(cache, "iterate_over_candidates")(candidates)
+    cache.iterate_over_candidates = staticmethod(cache.iterate_over_candidates)

@@ -1,0 +1,59 @@
+"""The Python modules that Inductor writes, as text. This imports neither torch nor Triton."""
+
+import ast
+import re
+from typing import Any
+
+from ktool.digests import digest
+
+_DEVICE = re.compile(r"DeviceProperties\(type=[^()]*\)")
+_BACKEND_HASH = re.compile(r"'backend_hash': '(\w+)'")
+_DEVICE_INDEX = re.compile(r"(type='\w+', index=)\d+")
+_HARNESS_INDEX = re.compile(r"(cuda:|_DeviceGuard\(|set_device\(|stream\(?)\d+")
+# These say where results are kept and what built them. They change neither the kernel nor its configs.
+_CIRCUMSTANCES = re.compile(r"'(backend_hash|autotune_(?:local|remote)_cache|force_disable_caches)': [\w']+")
+_KERNEL = re.compile(r"^@triton_heuristics\.\w+\(.*?^def (\w+)\(", re.MULTILINE | re.DOTALL)
+
+
+def identity(text: str) -> str:
+    """A digest that is the same on every rank."""
+    kernel, _, harness = _DEVICE_INDEX.sub(r"\1", text).partition("\ndef get_args():")  # a fusion has one, to be timed
+    return digest(_CIRCUMSTANCES.sub("", kernel).strip(), _HARNESS_INDEX.sub(r"\1", harness).strip())
+
+
+def is_wrapper(text: str) -> bool:
+    """Whether this is a graph's `output_code.py`, which holds its kernels as strings."""
+    return re.search(r"^async_compile = AsyncCompile\(\)", text, re.MULTILINE) is not None
+
+
+def kernel_name(text: str) -> str | None:
+    """The name of the GPU kernel in a kernel's module. None for any other text."""
+    found = _KERNEL.search(text)
+    return found[1] if found and device_of(text).get("type") in ("cuda", "hip") else None
+
+
+def kernels_in(wrapper: str) -> list[str]:
+    """The modules of a wrapper's kernels. Raises SyntaxError."""
+    calls = (node for node in ast.walk(ast.parse(wrapper)) if isinstance(node, ast.Call))
+    sources = (call.args[1] for call in calls if getattr(call.func, "attr", "") == "triton" and len(call.args) > 1)
+    texts = (source.value for source in sources if isinstance(source, ast.Constant))
+    return [text for text in texts if isinstance(text, str) and kernel_name(text)]
+
+
+def device_of(text: str) -> dict[str, Any]:
+    """The properties of the GPU that a module was generated for."""
+    found = _DEVICE.search(text)
+    pairs = re.findall(r"(\w+)='?(\w+)", found[0]) if found else ()
+    return {name: int(value) if value.isdigit() else value for name, value in pairs}
+
+
+def backend_hash_of(text: str) -> str | None:
+    found = _BACKEND_HASH.search(text)
+    return found[1] if found else None
+
+
+def retargeted(text: str, device: str, backend_hash: str) -> str:
+    """For the GPU whose DeviceProperties are spelled `device`. No line moves, since lines are part of the key."""
+    text = _DEVICE.sub(device, text).replace("'is_hip': True, ", "")
+    is_hip = ", 'is_hip': True" if "type='hip'" in device else ""
+    return _BACKEND_HASH.sub(f"'backend_hash': '{backend_hash}'{is_hip}", text.replace(", 'is_hip': True", ""))

@@ -1,0 +1,162 @@
+"""The timings by which Inductor decides what code to generate: which template, what to fuse, and whether to pad."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from ktool.compat import inductor_sources
+from ktool.compat.patching import wrap
+from ktool.digests import digest
+
+_FUSION, _PADDING = "fusion", "pad_mm"
+
+
+@dataclass(frozen=True)
+class Question:
+    operator: str
+    key: str
+    alternatives: tuple[str, ...]
+    modules: tuple[str, ...] = ()  # the text of those that are Triton kernels
+
+
+class TimingKeeper(Protocol):
+    def recall(self, question: Question) -> dict[str, Any] | None:
+        """A result for each alternative, or None to have Inductor find out."""
+
+    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> None:
+        """If not `timed`, they come from Inductor's own cache."""
+
+
+def fusion_question(text: str) -> Question:
+    return Question(_FUSION, inductor_sources.identity(text), ("ms",))
+
+
+def serve_template_timings(codecache: Any, keeper: TimingKeeper) -> None:
+    # Inductor asks first with every choice, and times only those that then compile. The rest are kept as failures,
+    # so that a later run finds its first question answered and compiles none.
+    offered: dict[tuple[str, str], list[str]] = {}
+
+    @wrap(codecache.PersistentCache, "lookup")
+    def lookup(
+        original: Any,
+        cache: Any,
+        choices: Sequence[Any],
+        op: str,
+        inputs: str,
+        benchmark: Any,
+        hint_override: Any = None,
+    ) -> Any:
+        if not choices or "'cuda'" not in inputs:
+            return original(cache, choices, op, inputs, benchmark, hint_override)
+        texts = {choice: _text_of(choice) for choice in choices}
+        names = {choice: _name_of(choice, text) for choice, text in texts.items()}
+        key = digest(inputs, hint_override, _matmul_settings())
+        question = Question(op, key, tuple(names.values()), tuple(filter(None, texts.values())))
+        if benchmark is None:
+            offered[op, question.key] = list(question.alternatives)
+        if (results := keeper.recall(question)) is not None:
+            return {choice: _milliseconds(results[name]) for choice, name in names.items()}
+        timed = []
+
+        def time(choices: Any) -> Any:
+            timed.append(True)
+            return benchmark(choices)
+
+        timings = original(cache, choices, op, inputs, benchmark and time, hint_override)
+        if benchmark:
+            failed = offered.pop((op, question.key), ()) if _is_final(choices) else ()
+            results = {name: _finite(timings[choice]) for choice, name in names.items()}
+            keeper.keep(question, dict.fromkeys(failed) | results, timed=bool(timed))
+        return timings
+
+
+def _is_final(choices: Sequence[Any]) -> bool:
+    """CUTLASS choices are timed in two rounds, and those left out of one have not failed."""
+    return not any("CUTLASS" in type(choice).__name__ for choice in choices)
+
+
+def _text_of(choice: Any) -> str:
+    path = getattr(getattr(choice, "bmreq", None), "module_path", None)
+    text = Path(path).read_text() if path else ""
+    return text if inductor_sources.kernel_name(text) else ""
+
+
+def _name_of(choice: Any, text: str) -> str:
+    """Inductor's own name for a Triton choice differs from rank to rank."""
+    return f"{choice.name.rstrip('_0123456789')}-{inductor_sources.identity(text or choice.hash_key())[:16]}"
+
+
+def _matmul_settings() -> list[Any]:
+    import torch
+
+    return [torch.backends.cuda.matmul.fp32_precision, torch.__version__]
+
+
+def serve_fusion_timings(codegen: Any, keeper: TimingKeeper) -> None:
+    @wrap(codegen.TritonScheduling, "benchmark_codegened_module")
+    def benchmark(original: Any, scheduling: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
+        text = Path(mod.__file__).read_text()
+        if kwargs.get("skip_perf_cache") or not inductor_sources.kernel_name(text):
+            return original(scheduling, mod, *args, **kwargs)
+        question = fusion_question(text)
+        if (results := keeper.recall(question)) is not None:
+            return _milliseconds(results["ms"]), mod.__file__
+        timed = not Path(mod.__file__).with_suffix(".kernel_perf").exists()
+        milliseconds, path = original(scheduling, mod, *args, **kwargs)
+        keeper.keep(question, {"ms": _finite(milliseconds)}, timed=timed)
+        return milliseconds, path
+
+
+def serve_padding(pad_mm: Any, keeper: TimingKeeper) -> None:
+    def question(key: str) -> Question:
+        return Question(_PADDING, digest(key), ("pads",))
+
+    @wrap(pad_mm, "get_cached_should_pad")
+    def recall(original: Any, key: str) -> Any:
+        if (results := keeper.recall(question(key))) is not None:
+            return results["pads"]
+        if (pads := original(key)) is not None:
+            keeper.keep(question(key), {"pads": pads}, timed=False)
+        return pads
+
+    @wrap(pad_mm, "set_cached_should_pad")
+    def keep(original: Any, key: str, value: bool) -> None:
+        original(key, value)
+        keeper.keep(question(key), {"pads": bool(value)}, timed=True)
+
+
+def guess(question: Question) -> dict[str, Any]:
+    """With no GPU: take the first choice, which is the library's kernel if there is one. Neither fuse nor pad."""
+    if question.operator in (_FUSION, _PADDING):
+        return {"ms": 0.0, "pads": False}
+    return {name: 1.0 + place for place, name in enumerate(question.alternatives)}
+
+
+def _finite(milliseconds: float) -> float | None:
+    return milliseconds if math.isfinite(milliseconds) else None
+
+
+def _milliseconds(result: float | None) -> float:
+    return math.inf if result is None else result
+
+
+def count_trials(benchmarking: Any, on_trial: Callable[[], None]) -> None:
+    """All of Inductor's timing ends in this method, whatever it is for."""
+    timing = threading.local()
+
+    def benchmark(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if getattr(timing, "inside", False):
+            return original(*args, **kwargs)
+        on_trial()
+        timing.inside = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            timing.inside = False
+
+    for value in list(vars(benchmarking).values()):
+        if isinstance(value, type) and "benchmark_gpu" in vars(value):
+            wrap(value, "benchmark_gpu")(benchmark)

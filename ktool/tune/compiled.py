@@ -1,0 +1,51 @@
+"""Checking and racing the configs of a kernel that torch.compile is about to tune. This runs in a script's worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ktool.build.planner import Planner
+from ktool.build.plans import Plan, Planning
+from ktool.build.space import Call, describe_arguments
+from ktool.compat import inductor_hooks, inductor_tuners, kernels
+from ktool.compat.closure import Closure
+from ktool.digests import digest
+from ktool.launches import Checks
+from ktool.serve.problems import tuners_problem
+from ktool.serve.winners import problem_for
+from ktool.targets import Target
+from ktool.tune.subject import Entrant, Subject, has_dot
+from ktool.variants import INDUCTOR, Config
+
+
+@dataclass(frozen=True)
+class CompiledLaunch:
+    tuner: Any
+    configs: Sequence[Any]
+    args: Sequence[Any]
+
+    def plan(self, target: Target) -> Plan:
+        """A kernel of the user's own is tuned for its `key`, so that the winner serves the JIT too."""
+        call = inductor_hooks.traced_call(self.tuner, self.args)
+        own = [inductor_hooks.own_config(call, config) for config in self.configs] if call else [None]
+        values: list[Config]
+        if call and all(own):
+            problem, values = problem_for(call), list(map(kernels.config_values, own))
+        else:
+            problem, values = tuners_problem(self.tuner), list(map(inductor_tuners.config_values, self.configs))
+        planner = Planner(Planning(target))
+        requests = (inductor_tuners.request_for(self.tuner, config) for config in self.configs)
+        setup = digest(describe_arguments(inductor_tuners.named_arguments(self.tuner, self.args)))
+        return Plan(problem, problem.label, target, INDUCTOR, list(map(planner.candidate, requests, values)), setup)
+
+    def subject(self, checks: Checks) -> Subject:
+        arguments = inductor_tuners.named_arguments(self.tuner, self.args)
+
+        def entrant(index: int) -> Entrant:
+            config = self.configs[index]
+            source = inductor_tuners.request_for(self.tuner, config).source
+            call = Call({}, {}, None, inductor_tuners.grid_for(self.tuner, config, self.args))
+            return Entrant(call, source, [arguments.get(name) for name in self.tuner.fn.arg_names])
+
+        zeroed = tuple(self.tuner.reset_to_zero_arg_names)
+        return Subject(arguments, entrant, checks, has_dot(Closure(self.tuner.fn)), zeroed)
