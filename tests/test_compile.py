@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -211,7 +212,8 @@ def test_no_worker_outlives_the_command(ktool, stop):
     flags = ["--arg", "x=i32[1]", "--config", "MODE=3,0", "-j", "2", *SM_90_JIT]
     command = ktool.command("compile", PROGRAMS / "misbehaving.py:fill", *flags)
     environment = ktool.environment | {"TMPDIR": str(ktool.folder)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores them
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL, preexec_fn=heed_interrupts) as process:
         wait_until(lambda: list(ktool.store.glob("binaries/*/*.json")))
         assert len(processes_of(ktool.store)) > 2
         process.send_signal(stop)

@@ -56,6 +56,10 @@ class Outcome:
         return self.built.reason if self.built else self.candidate.refusal
 
     @property
+    def repro_hint(self) -> str:
+        return f" (ktool repro {self.built.binary.key[:12]})" if self.built else ""
+
+    @property
     def from_store(self) -> bool:
         return self.built is not None and self.built.origin == CACHED
 
@@ -80,6 +84,9 @@ def build(
             planner = assignment.start(crew)
             for consumer in assignment.consumers:
                 plans = plans_from(planner, consumer, pool)
+                for winner in () if options.dry_run else filter(None, (plan.imported for plan in plans)):
+                    if not store.winners_for(winner.problem, winner.device):
+                        store.put_winner(winner)
                 plans = [_winners_of(plan, store) for plan in plans] if winners_only else plans
                 if assignment.planning.vary and plans:
                     progress.announce(_count_of_other_sizes(plans))
@@ -101,7 +108,7 @@ def _winners_of(plan: Plan, store: Store) -> Plan:
     problem, target = plan.problem, plan.target
     winners = [
         winner
-        for winner in store.winners(problem.kernel)
+        for winner in filter(None, [plan.imported, *store.winners(problem.kernel)])
         if (winner.key, winner.target) == (problem.key_on(winner.device), target.name)
         and (target.any_model or winner.device == target.device)
     ]
@@ -156,7 +163,8 @@ def collect(report: BuildReport, submitted: Submitted, *, inductor_is_optional: 
             broken.add(plan.title)
             under = "" if plan.consumer == JIT else " under torch.compile"
             report.errors.append(
-                f"{plan.title} has no usable variant for {plan.target.name}{under}: {outcomes[0].reason}"
+                f"{plan.title} has no usable variant for {plan.target.name}{under}: "
+                f"{outcomes[0].reason}{outcomes[0].repro_hint}"
             )
         for outcome in outcomes:
             if _identity(outcome) not in seen:

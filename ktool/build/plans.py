@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from ktool.store.records import Problem
+from ktool.store.records import Problem, Winner
 from ktool.targets import Target
 from ktool.variants import Config, Variant, format_values
 
@@ -78,6 +78,7 @@ class Plan:
     declares_configs: bool = False
     note: str = ""
     is_extra: bool = False  # no input has this launch; another size would
+    imported: Winner | None = None  # the input says that this config won
 
     def only(self, *configs: Config | None) -> "Plan":
         return replace(self, candidates=[candidate for candidate in self.candidates if candidate.config in configs])

@@ -14,9 +14,10 @@ from ktool.compat.inductor_timings import Question, guess
 from ktool.errors import users_line
 from ktool.serve.inductor import stored_timings
 from ktool.serve.problems import tuners_problem
+from ktool.store.records import UNCHECKED, Winner
 from ktool.store.store import Store
 from ktool.targets import Target
-from ktool.variants import INDUCTOR
+from ktool.variants import INDUCTOR, Config
 
 
 class CompiledPlanner:
@@ -25,6 +26,7 @@ class CompiledPlanner:
     ) -> None:
         self._planner, self._target, self._store, self._messages, self._warn = planner, target, store, messages, warn
         self._plans: list[Plan] = []
+        self._imported: dict[int, Config] = {}
         self._waiting: dict[int, Any] = {}  # a kernel is planned at its first launch, so that its arguments are known
 
     def plans(self) -> list[Plan]:
@@ -39,6 +41,9 @@ class CompiledPlanner:
     def kernel_launched(self, tuner: Any, args: Sequence[Any] | None) -> None:
         if self._waiting.pop(id(tuner), None):
             self._plans.append(self._plan(tuner, args))
+
+    def import_winner(self, tuner: Any, config: Config) -> None:
+        self._imported[id(tuner)] = config
 
     def graph_failed(self, error: BaseException) -> None:
         reason = short_reason(error).rstrip(".")
@@ -63,14 +68,16 @@ class CompiledPlanner:
         pass
 
     def _plan(self, tuner: Any, args: Sequence[Any] | None) -> Plan:
-        problem, configs = tuners_problem(tuner), list(tuner.configs)
-        # The winner may be one that only the GPU could have come up with.
-        for winner in self._store.winners(problem.kernel):
-            config = inductor_tuners.live_config(winner.config, configs) if winner.problem == problem else None
-            if config and winner.target == self._target.name and config not in configs:
-                configs.append(config)
+        problem, configs, target = tuners_problem(tuner), list(tuner.configs), self._target
+        found = self._imported.pop(id(tuner), None)
+        imported = None if found is None else Winner(problem, target.name, target.device, found, UNCHECKED, None, None)
+        # The winner may be a config that only the GPU could have come up with.
+        for winner in filter(None, [imported, *self._store.winners(problem.kernel)]):
+            if (winner.problem, winner.target) == (problem, target.name):
+                config = inductor_tuners.live_config(winner.config, configs)
+                configs += [] if any(config is listed for listed in configs) else [config]
         candidates = [self._candidate(tuner, config, args) for config in configs]
-        return self._planner.announced(Plan(problem, "", self._target, INDUCTOR, candidates))
+        return self._planner.announced(Plan(problem, "", target, INDUCTOR, candidates, imported=imported))
 
     def _candidate(self, tuner: Any, config: Any, args: Sequence[Any] | None) -> Candidate:
         values = inductor_tuners.config_values(config)

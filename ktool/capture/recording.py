@@ -29,6 +29,7 @@ class Recording:
     path: Path
     functions: dict[str, Any]
     recorded: list[tuple[int, dict[str, Any]]]  # each launch, with its line number
+    modules: list[str]  # the kernels that torch.compile loaded
     is_cut_off: bool
 
     def launches(self, target: Target, device: str) -> Iterator[Callable[[], Launch]]:
@@ -39,7 +40,7 @@ class Recording:
 
 def read_recording(path: Path) -> Recording:
     launches: dict[str, tuple[int, dict[str, Any]]] = {}
-    functions, is_cut_off = {}, False
+    functions, modules, is_cut_off = {}, [], False
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, 1):
             try:
@@ -53,10 +54,10 @@ def read_recording(path: Path) -> Recording:
                 raise InputError(f"{path}: it has format {version}, and this ktool reads {FORMAT}. Upgrade ktool.")
             if "function" in entry:
                 functions[entry["function"]] = entry
+            elif "module" in entry:
+                modules.append(entry["source"])
             elif "launch" in entry:
                 launches.setdefault(line.strip(), (number, entry))
-    if not launches:
-        raise InputError(
-            f"{path}: it has no launches. Record a program that runs Triton kernels outside torch.compile."
-        )
-    return Recording(path, functions, list(launches.values()), is_cut_off)
+    if not (launches or modules):
+        raise InputError(f"{path}: it has no launches. Record a program that runs Triton kernels.")
+    return Recording(path, functions, list(launches.values()), modules, is_cut_off)

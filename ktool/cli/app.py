@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ktool import __version__
-from ktool.cli import autotune, cache, compile, doctor, output, serve, targets
+from ktool.cli import autotune, cache, compile, doctor, output, repro, serve, targets
 from ktool.errors import EXIT_FAILED, KtoolError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command("compile")(compile.compile_kernels)
 app.command("autotune")(autotune.autotune)
 app.command("run", context_settings={"allow_interspersed_args": False})(serve.run)
 app.command("env")(serve.env)
+app.command("repro")(repro.repro)
 app.command("targets")(targets.targets)
 app.command("doctor")(doctor.doctor)
 app.add_typer(cache.app, name="cache")

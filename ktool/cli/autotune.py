@@ -70,6 +70,9 @@ def autotune(
     if work.recordings:
         path = work.recordings[0].path
         raise InputError(f"{path}: a recording has no tensor contents to tune on. Give the script instead.")
+    for trace in work.traces:
+        if trace.obstacle or interpret:
+            raise InputError(f"{trace}: {trace.obstacle or '--interpret checks declared kernels, and not traces.'}")
     if interpret and work.scripts:
         raise InputError(
             f"--interpret checks declared kernels. For {work.scripts[0]}, set TRITON_INTERPRET=1 and run it."
@@ -86,7 +89,7 @@ def autotune(
         return
     store = Store(store_folder(cache_dir, work.manifests))
     with output.progress() as progress:
-        report = tune(work.kernels, work.scripts, store, settings, progress)
+        report = tune(work.kernels, [*work.scripts, *work.traces], store, settings, progress)
     _show(report, as_json, time.monotonic() - started)
     if any(finding.error for finding in report.findings):
         raise typer.Exit(EXIT_FAILED)

@@ -163,7 +163,7 @@ def _show_messages(report: "BuildReport", seconds: float) -> None:
     for status in ("unusable", "failed"):
         # The two consumers nearly always fail alike, so each reason is given once.
         lines = dict.fromkeys(
-            f"{status}: {o.plan.problem.kernel} [{o.candidate.name}] on {o.plan.target.name}: {o.reason}"
+            f"{status}: {o.plan.problem.kernel} [{o.candidate.name}] on {o.plan.target.name}: {o.reason}{o.repro_hint}"
             for o in report.outcomes
             if o.status == status
         )

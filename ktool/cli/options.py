@@ -17,7 +17,7 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="[INPUT]...",
-        help="A script, a manifest, a recording, or a kernel as file.py:name. Default: ktool.toml. "
+        help="A script, a manifest, a trace, or a kernel as file.py:name. Default: ktool.toml. "
         "Arguments for a script follow --.",
     ),
 ]

@@ -95,7 +95,7 @@ class Disguise(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs, **({"device": "cpu"} if placed else {}))
         except RuntimeError:
             # An operator that only CUDA has, or one that minds the zeros it was given, as `multinomial` does.
-            if not on_host and (inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)):
+            if not on_host and _is_torchs_own(function):
                 with contextlib.suppress(RuntimeError, TypeError):
                     args, kwargs = map_tensors(lambda tensor: tensor.to("meta"), (args, kwargs))
                     return map_tensors(lambda t: torch.zeros_like(t, device="cpu"), function(*args, **kwargs))
@@ -122,6 +122,11 @@ class Disguise(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 return function(*args, **kwargs)
 
         return disguised
+
+
+def _is_torchs_own(function: Any) -> bool:
+    is_operator = isinstance(function, torch._ops.OpOverload) and function.namespace == "aten"
+    return is_operator or inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
 
 
 def _attention_as_on_cuda(query: Any, *args: Any, **kwargs: Any) -> Any:

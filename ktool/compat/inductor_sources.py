@@ -1,6 +1,8 @@
 """The Python modules that Inductor writes, as text. This imports neither torch nor Triton."""
 
 import ast
+import base64
+import hashlib
 import re
 from typing import Any
 
@@ -13,12 +15,33 @@ _HARNESS_INDEX = re.compile(r"(cuda:|_DeviceGuard\(|set_device\(|stream\(?)\d+")
 # These say where results are kept and what built them. They change neither the kernel nor its configs.
 _CIRCUMSTANCES = re.compile(r"'(backend_hash|autotune_(?:local|remote)_cache|force_disable_caches)': [\w']+")
 _KERNEL = re.compile(r"^@triton_heuristics\.\w+\(.*?^def (\w+)\(", re.MULTILINE | re.DOTALL)
+_IMPORTS = (
+    "import triton, triton.language as tl; from torch._inductor.runtime import triton_helpers, triton_heuristics; "
+    "from torch._inductor.runtime.triton_helpers import libdevice, math as tl_math; "
+    "from torch._inductor.runtime.hints import AutotuneHint, ReductionHint, TileHint, DeviceProperties\n"
+)
 
 
 def identity(text: str) -> str:
     """A digest that is the same on every rank."""
     kernel, _, harness = _DEVICE_INDEX.sub(r"\1", text).partition("\ndef get_args():")  # a fusion has one, to be timed
+    kernel = kernel[max(kernel.find("@triton"), 0) :]  # a log has no imports
     return digest(_CIRCUMSTANCES.sub("", kernel).strip(), _HARNESS_INDEX.sub(r"\1", harness).strip())
+
+
+def on_first_device(wrapper: str) -> str:
+    kernels, divider, calls = wrapper.partition("\nasync_compile.wait(")
+    return kernels + divider + _HARNESS_INDEX.sub(r"\g<1>0", _DEVICE_INDEX.sub(r"\g<1>0", calls))
+
+
+def file_stem(text: str) -> str:
+    """The name of a module's file in Inductor's cache. Its second and third letters are the folder's."""
+    return "c" + base64.b32encode(hashlib.sha256(text.strip().encode()).digest())[:51].decode().lower()
+
+
+def with_imports(function: str, line: int) -> str:
+    """A module for a kernel's decorated function, which has it on `line`."""
+    return _IMPORTS + "\n" * (line - 2) + function
 
 
 def is_wrapper(text: str) -> bool:

@@ -33,7 +33,7 @@ class TunerKeeper(Protocol):
 
 
 def module_text(tuner: Any) -> str:
-    return Path(tuner.filename).read_text()
+    return Path(tuner.filename or tuner.fn.fn.__code__.co_filename).read_text()  # a template has no `filename`
 
 
 def is_for_gpu(tuner: Any) -> bool:

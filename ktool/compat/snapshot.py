@@ -4,6 +4,7 @@ A recording needs this for a kernel that cannot be imported: one in a script, in
 """
 
 import ast
+import collections
 import importlib
 import linecache
 import types
@@ -67,6 +68,9 @@ class Writer:
             return {"dtype": plain(value)}
         if type(value) in (tuple, list, torch.Size):
             return {"list" if type(value) is list else "tuple": [self.value(item) for item in value]}
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            fields = {name: self.value(item) for name, item in value._asdict().items()}
+            return {"named_tuple": type(value).__name__, "fields": fields}
         if isinstance(value, JITFunction | ConstexprFunction) and not is_language(value):
             return {"function": self._function(value)}
         return self._namespace(value)
@@ -136,6 +140,8 @@ class Reader:
                 return tuple(map(self.value, items))
             case {"list": items}:
                 return list(map(self.value, items))
+            case {"named_tuple": name, "fields": fields}:
+                return collections.namedtuple(name, fields)(**self.values(fields))
             case {"function": name}:
                 return self._functions.get(name) or self._function(name)
             case {"import": module, "name": name}:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ktool.build.job import Assignment
 from ktool.build.plans import Planning
@@ -10,6 +11,7 @@ from ktool.inputs.gather import Group, Work
 from ktool.inputs.targets import resolve_targets
 from ktool.store.store import Store
 from ktool.targets import Target
+from ktool.traces.inductor import InductorTrace, Trace
 from ktool.variants import CONSUMERS, JIT
 
 _SCRIPT_PLANNER = "ktool.capture.planner:ScriptPlanner"
@@ -20,13 +22,30 @@ def assign(
 ) -> list[Assignment]:
     wanted = tuple(consumers or CONSUMERS)
     assignments = []
-    for target, groups in _groups_by_target(work, targets).items():
+    shares = _groups_by_target(work, targets)
+    for target, groups in shares.items():
         planning, share = Planning(target, tuple(vary)), Work(groups)
         if share.kernels:
             assignments.append(Assignment.declared(planning, share.kernels, consumers))
-        assignments += [Assignment.declared(planning, [recording], [JIT]) for recording in share.recordings]
+        launched = (recording for recording in share.recordings if recording.recorded and JIT in wanted)
+        assignments += [Assignment.declared(planning, [recording], [JIT]) for recording in launched]
+        traces = (_attributed(trace, list(shares)) for trace in share.traces)
+        assignments += [Assignment(planning, _SCRIPT_PLANNER, (trace, "meta", store), wanted) for trace in traces]
         assignments += [Assignment(planning, _SCRIPT_PLANNER, (s, tensors, store), wanted) for s in share.scripts]
     return assignments
+
+
+def _attributed(trace: Trace, targets: list[Target]) -> Trace:
+    """Inductor's files name no GPU model. Their best configs are for the one target that is a model and fits them."""
+    if not (isinstance(trace, InductorTrace) and trace.best_configs):
+        return trace
+    models = [target.device for target in targets if not target.any_model and trace.could_be_from(target)]
+    if len(models) == 1:
+        return replace(trace, measured_on=models[0])
+    note = (
+        f"{trace}: its best configs are left out. To keep them, name the one GPU model that it is from, like -t h200."
+    )
+    return replace(trace, notes=[*trace.notes, note])
 
 
 def _groups_by_target(work: Work, given: Sequence[str]) -> dict[Target, list[Group]]:

@@ -1,7 +1,7 @@
 """Telling a command's INPUTs apart, and reading them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from ktool.errors import InputError, suggest
 from ktool.inputs.declarations import Declaration
 from ktool.inputs.flags import declare_by_flags, flag_for
 from ktool.inputs.manifest import read_manifest
-from ktool.inputs.scripts import CHECK_FIELDS, script
+from ktool.inputs.scripts import CHECK_FIELDS, checks_in, script
 from ktool.settings import default_manifest
+from ktool.traces.inductor import InductorTrace, Trace, distinct
+from ktool.traces.reading import read_trace
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Group:
     kernels: list[Declaration] = field(default_factory=list)
     scripts: list[Script] = field(default_factory=list)
     recordings: list[Recording] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Work:
     def recordings(self) -> list[Recording]:
         return [recording for group in self.groups for recording in group.recordings]
 
+    @property
+    def traces(self) -> list[Trace]:
+        return [trace for group in self.groups for trace in group.traces]
+
 
 def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, script_args: Sequence[str]) -> Work:
     """`flags` describe the kernels and scripts on the command line, under the names of a manifest's fields."""
@@ -55,8 +62,12 @@ def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, scr
     if module:
         loose.scripts.append(script(["-m", module, *script_args], Path.cwd(), flags))
     for item in inputs or ([] if module else [_default_input()]):
-        path = Path(item) / "ktool.toml" if Path(item).is_dir() else Path(item)
-        if not path.is_file() and ":" in item:
+        path = Path(item) / "ktool.toml" if (Path(item) / "ktool.toml").is_file() else Path(item)
+        if path.exists() and path.suffix != ".toml" and (trace := read_trace(path)):
+            loose.traces.append(replace(trace, checks=checks_in(flags)))
+        elif path.is_dir():
+            raise InputError(f"{path}: this folder has no ktool.toml, no kernel of Inductor's and no tritonparse log.")
+        elif not path.is_file() and ":" in item:
             loose.kernels.append(declare_by_flags(item, for_kernels))
         elif not path.is_file():
             neighbours = [other.name for other in path.parent.glob("*") if other.suffix in (".toml", ".py", ".jsonl")]
@@ -64,7 +75,8 @@ def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, scr
         elif path.suffix == ".py":
             loose.scripts.append(script([item, *script_args], Path.cwd(), flags))
         elif is_recording(path):
-            loose.recordings.append(read_recording(path))
+            loose.recordings.append(recording := read_recording(path))
+            loose.traces += [InductorTrace(path, distinct(recording.modules))] if recording.modules else []
         else:
             manifest = read_manifest(path)
             groups.append(Group(path, manifest.targets, manifest.kernels, manifest.scripts))
@@ -86,7 +98,7 @@ def _refuse_unused(flags: dict[str, Any], script_args: Sequence[str], loose: Gro
         unused = "the arguments after -- are" if script_args else "--expect is"
         raise InputError(f"{unused} for a script, and none is named. For a manifest, put that in the [[script]].")
     for name in () if loose.kernels else flags:
-        if not loose.scripts or name not in ("expect", *CHECK_FIELDS):
+        if not (loose.scripts or loose.traces) or name not in ("expect", *CHECK_FIELDS):
             raise InputError(
                 f"{flag_for(name)} describes a kernel given as file.py:name, and there is none. "
                 "For a manifest, put it in the [[kernel]]."

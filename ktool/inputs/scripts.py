@@ -33,11 +33,17 @@ def script(words: Sequence[str], folder: Path, fields: Mapping[str, Any]) -> Scr
     if words[0] != "-m" and not (folder / words[0]).is_file():
         hint = suggest(Path(words[0]).name, (path.name for path in (folder / words[0]).parent.glob("*.py")))
         raise InputError(f"there is no script {folder / words[0]}. {hint}")
+    with reading("expect"):
+        expect = texts(fields["expect"]) if "expect" in fields else ()
+    return Script(tuple(words), folder, expect, checks_in(fields))
+
+
+def checks_in(fields: Mapping[str, Any]) -> Checks:
     read: dict[str, Any] = {}
-    for name, reader in (("expect", texts), ("ignore", texts), ("rtol", tolerance), ("atol", tolerance)):
+    for name, reader in (("ignore", texts), ("rtol", tolerance), ("atol", tolerance)):
         with reading(name):
             read |= {name: reader(fields[name])} if name in fields else {}
-    return Script(tuple(words), folder, read.pop("expect", ()), Checks(**read))
+    return Checks(**read)
 
 
 def _filled_in(command: str, sizes: Mapping[str, Any]) -> tuple[str, ...]:

@@ -1,0 +1,32 @@
+"""`ktool repro`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ktool.cli import options, output
+from ktool.settings import store_folder
+from ktool.store.store import Store
+
+
+def repro(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="A variant's or a winner's key, or enough of its start.")],
+    file: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
+    cache_dir: options.CacheDir = None,
+) -> None:
+    """Write a script that compiles one variant, and launches it if there is a GPU. It does not need ktool.
+
+    \b
+    ktool repro 35ccd6c1 > repro.py
+    """
+    from ktool.repro.finding import find_variant
+    from ktool.repro.script import write_script
+
+    binary, recipe = find_variant(Store(store_folder(cache_dir)), key)
+    script = write_script(binary, recipe)
+    if file:
+        file.write_text(script)
+        output.say(f"Wrote {file}, for {binary.kernel} on {binary.target}")
+    else:
+        print(script, end="")

@@ -1,0 +1,89 @@
+"""A recipe's functions and values as Python source."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ktool.errors import KtoolError
+
+_SHORT_NAMES = {"torch": "torch", "triton": "triton", "triton.language": "tl"}
+
+
+class Definitions:
+    """Functions go at the top level beside what they read. One that would clash there gets a scope of its own."""
+
+    def __init__(self, functions: Mapping[str, Any], reserved: Iterable[str]) -> None:
+        self.imports: set[str] = set()
+        self.blocks: list[str] = []
+        self._functions = functions
+        self._variables: dict[str, str] = {}  # of the functions that have been written
+        self._taken = dict.fromkeys(reserved, "") | {name: name for name in _SHORT_NAMES.values()}
+
+    def spell(self, value: Any) -> str:
+        match value:
+            case {"float": text}:
+                return text if text[-1].isdigit() else f"float({text!r})"
+            case {"tensor": dtype, "shape": shape, "strides": strides, "offset": offset}:
+                return f"tensor(torch.{dtype}, {shape}, {strides}, {offset}, {value['storage_bytes']})"
+            case {"pointer": dtype}:
+                raise KtoolError(f"one of its arguments is a pointer to {dtype} that is not a tensor")
+            case {"descriptor": base, "shape": shape, "strides": strides, "block_shape": block, "padding": padding}:
+                self.imports.add("from triton.tools.tensor_descriptor import TensorDescriptor")
+                return f"TensorDescriptor({self.spell(base)}, {shape}, {strides}, {block}, {padding!r})"
+            case {"constexpr": inner}:
+                return f"tl.constexpr({self.spell(inner)})"
+            case {"dtype": name}:
+                return str(name)
+            case {"tuple": items}:
+                return f"({', '.join(map(self.spell, items))}{',' * (len(items) == 1)})"
+            case {"list": items}:
+                return f"[{', '.join(map(self.spell, items))}]"
+            case {"named_tuple": name, "fields": fields}:
+                self.imports.add("import collections")
+                return f"collections.namedtuple({name!r}, {list(fields)})(**{self.table(fields)})"
+            case {"function": name}:
+                return self._variables.get(name) or self._define(name)
+            case {"import": module, "name": name}:
+                self.imports |= set() if module in _SHORT_NAMES else {f"import {module}"}
+                return ".".join(filter(None, [_SHORT_NAMES.get(module, module), name]))
+            case {"module": name, "attributes": attributes}:
+                self.imports.add("import types")
+                return f"module({name!r}, {self.table(attributes)})"
+            case {"class": name, "attributes": attributes}:
+                return f"type({name!r}, (), {self.table(attributes)})"
+        return repr(value)
+
+    def table(self, values: Mapping[str, Any]) -> str:
+        return "{" + ", ".join(f"{name!r}: {self.spell(value)}" for name, value in values.items()) + "}"
+
+    def _define(self, name: str) -> str:
+        written, own = self._functions[name], name.rpartition("-")[0]
+        read = {variable: value for variable, value in written["scope"].items() if value != {"function": name}}
+        scope = {variable: self.spell(value) for variable, value in read.items()}
+        scope |= {variable: own for variable in written["scope"] if variable not in read}
+        code = f"{_decorator(written['jit'])}\n{written['source'].strip()}"
+        is_free = own not in self._taken and own not in read
+        if is_free and all(self._taken.get(variable, value) == value for variable, value in scope.items()):
+            fresh = {variable: value for variable, value in scope.items() if variable not in self._taken}
+            self._taken |= {variable: value for variable, value in fresh.items()} | {own: own}
+            before = [f"{variable} = {value}" for variable, value in fresh.items() if value != own]
+            after = [f"{variable} = {own}" for variable, value in fresh.items() if value == own != variable]
+            self.blocks += filter(None, ["\n".join(before), code, "\n".join(after)])
+            return self._variables.setdefault(name, own)
+        variable = next(free for number in range(2, 10_000) if (free := f"{own}_{number}") not in self._taken)
+        self._taken |= {variable: variable, f"make_{variable}": ""}
+        given = {parameter: scope[parameter] for parameter in read if parameter != scope[parameter]}
+        body = textwrap.indent(f"{code}\n\nreturn {own}", "    ")
+        arguments = ", ".join(f"{parameter}={value}" for parameter, value in given.items())
+        self.blocks += [
+            f"def make_{variable}({', '.join(given)}):\n{body}",
+            f"{variable} = make_{variable}({arguments})",
+        ]
+        return self._variables.setdefault(name, variable)
+
+
+def _decorator(options: Mapping[str, Any] | None) -> str:
+    if options is None:
+        return "@triton.constexpr_function"
+    given = ", ".join(f"{name}={value!r}" for name, value in options.items() if value)
+    return f"@triton.jit({given})" if given else "@triton.jit"

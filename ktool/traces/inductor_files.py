@@ -1,0 +1,68 @@
+"""Reading an `output_code.py`, Inductor's cache folder, and the kernel sources in a store."""
+
+import re
+from pathlib import Path
+
+from ktool.compat import inductor_sources
+from ktool.errors import InputError
+from ktool.store.entries import list_entries
+from ktool.store.records import SOURCE, Artifact
+from ktool.store.store import Store
+from ktool.traces.inductor import InductorTrace, distinct
+
+_NO_ARGUMENTS = "its kernels come with no arguments to tune on. Give the script, or an execution trace of it."
+
+
+def read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def read_modules(path: Path) -> InductorTrace | None:
+    """None if the file, or the folder, has no kernel of Inductor's."""
+    files = sorted([*path.glob("*.py"), *path.glob("*/*.py")]) if path.is_dir() else [path]
+    texts = {file: read_text(file) for file in files}
+    wrappers = {file: text for file, text in texts.items() if inductor_sources.is_wrapper(text)}
+    kernels = [kernel for file, text in wrappers.items() for kernel in _kernels_in(file, text)]
+    loose = [text for file, text in texts.items() if file not in wrappers]
+    # A cache also has the templates and fusions that were only timed. Those in a graph are numbered.
+    kernels = distinct([*kernels, *(filter(_is_numbered, loose) if wrappers else loose)])
+    if not kernels:
+        return None
+    runnable = [
+        text for text in wrappers.values() if re.search(r"^def (get_args|benchmark_compiled_module)", text, re.M)
+    ]
+    folders = path.glob("*") if path.is_dir() else _folders_of_kernels(path, texts[path], kernels)
+    best_configs = sorted({file for folder in folders for file in folder.glob("*.best_config")})
+    return InductorTrace(path, kernels, [], runnable, best_configs, obstacle="" if runnable else _NO_ARGUMENTS)
+
+
+def _is_numbered(text: str) -> bool:
+    return re.search(r"_\d+$", inductor_sources.kernel_name(text) or "") is not None
+
+
+def _kernels_in(file: Path, wrapper: str) -> list[str]:
+    try:
+        return inductor_sources.kernels_in(wrapper)
+    except SyntaxError as error:
+        raise InputError(
+            f"{file}: line {error.lineno} is not Python. The file may be cut off; copy it again."
+        ) from None
+
+
+def _folders_of_kernels(path: Path, text: str, kernels: list[str]) -> list[Path]:
+    """Where a lone file's best configs can be: in the cache that it is still part of, or in the one that it names."""
+    named = [Path(file).parent for file in re.findall(r"^# kernel path: (.+)$", text, re.MULTILINE)]
+    beside = [path.absolute().parents[1] / inductor_sources.file_stem(kernel)[1:3] for kernel in kernels]
+    return [folder for folder in (*named, *beside) if folder.is_dir()]
+
+
+def read_store(path: Path) -> InductorTrace:
+    store = Store(path)
+    records = (entry.record for entry in list_entries(store))
+    sources = [record for record in records if isinstance(record, Artifact) and record.kind == SOURCE]
+    if not sources:
+        raise InputError(
+            f"{path}: this store has no sources of Inductor's. `ktool run` or `ktool autotune` keeps them."
+        )
+    kernels = distinct(store.read_blob(source.content).decode() for source in sources)
+    return InductorTrace(path, kernels, obstacle=_NO_ARGUMENTS)

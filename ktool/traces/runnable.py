@@ -1,0 +1,43 @@
+"""An `fx_graph_runnable.py`: one graph as Inductor was given it, which it compiles anew for each target."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ktool.errors import KtoolError, failure_in_user_code
+from ktool.traces.inductor import Trace
+
+if TYPE_CHECKING:
+    from ktool.capture.planner import ScriptPlanner
+
+_LOSSY = (
+    "it renames kernels and drops what Inductor names its own by, so the program that it came from will not ask for "
+    "these. For hits, give the script or its Inductor cache folder."
+)
+
+
+def is_runnable_graph(text: str) -> bool:
+    return all(re.search(f"^{start}", text, re.MULTILINE) for start in (r"class Repro\(", r"def load_args\("))
+
+
+@dataclass(frozen=True)
+class RunnableGraph(Trace):
+    text: str
+
+    def capture(self, planner: "ScriptPlanner") -> None:
+        planner.said.notes.append(f"{self}: {_LOSSY}")
+        with planner.compiling():
+            self._compile(for_real=False)
+
+    def run(self) -> list[str]:
+        self._compile(for_real=True)
+        return [f"{self}: {_LOSSY}"]
+
+    def _compile(self, *, for_real: bool) -> None:
+        from ktool.compat.runnable_graphs import compile_graph
+
+        try:
+            compile_graph(self.path, self.text, for_real=for_real)
+        except Exception as error:
+            advice = "Use the version of torch that wrote it, which its header names."
+            raise KtoolError(f"{self} raised {failure_in_user_code(error)}. {advice}") from None

@@ -1,0 +1,79 @@
+"""A logged variant's arguments: from a launch if the log has one, else from its signature. This runs in a worker."""
+
+import ast
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import triton.language as tl
+
+from ktool.errors import KtoolError
+from ktool.traces.arguments import DescriptorSpec, TensorSpec
+from ktool.traces.tritonparse import Compilation
+
+_IR_TYPES = {"f16": "fp16", "f32": "fp32", "f64": "fp64", "f8E4M3FN": "fp8e4nv", "f8E5M2": "fp8e5", "i1": "u1"}
+_TORCH_TYPES = {"u1": "bool", "bf16": "bfloat16", "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
+
+
+def launch_arguments(launch: dict[str, Any]) -> dict[str, Any]:
+    return {name: _argument(name, logged) for name, logged in launch["extracted_args"].items()}
+
+
+def _argument(name: str, logged: dict[str, Any]) -> Any:
+    kind = logged["type"]
+    if kind == "tensor":
+        return _tensor(logged)
+    if kind == "TensorDescriptor":
+        return DescriptorSpec(_tensor(logged["base"]), logged["shape"], logged["strides"], logged["block_shape"])
+    if "value" in logged:
+        return logged["value"]
+    if kind == "dtype" and not logged["repr"].startswith("torch."):
+        return tl.dtype(logged["repr"])
+    try:
+        return ast.literal_eval(logged["repr"].removeprefix("constexpr[").removesuffix("]" * (kind == "constexpr")))
+    except (ValueError, SyntaxError):
+        raise KtoolError(f"the log has only the text of its argument `{name}`") from None
+
+
+def _tensor(logged: dict[str, Any]) -> TensorSpec:
+    offset, address = logged.get("storage_offset", 0), logged.get("data_ptr")
+    storage = int(address, 16) - offset * logged["element_size"] if address else id(logged)
+    dtype = logged["dtype"].removeprefix("torch.")
+    return TensorSpec(dtype, tuple(logged["shape"]), tuple(logged["stride"]), offset, storage)
+
+
+def signature_of(compilation: Compilation, parameters: Sequence[str]) -> dict[str, str]:
+    """Each parameter's type, as Triton spells it. The IR has those that are not constants."""
+    header = re.search(r"tt\.func public @\w+\((.*)\) attributes", compilation.ttir)
+    found = re.findall(r"%[\w.]+: (!tt\.ptr<)?([^\s,>]+)", header[1]) if header else []
+    types = [f"{'*' * bool(pointer)}{_IR_TYPES.get(kind, kind)}" for pointer, kind in found]
+    variable = [name for index, name in enumerate(parameters) if (index,) not in compilation.constants]
+    if not header or len(types) != len(variable) or any("!" in kind for kind in types):
+        raise KtoolError("the log has neither a launch of it nor IR that shows its signature")
+    return dict.fromkeys(parameters, "constexpr") | dict(zip(variable, types, strict=True))
+
+
+def constants_of(compilation: Compilation) -> dict[tuple[int, ...], Any]:
+    def live(value: Any) -> Any:
+        if isinstance(value, str) and (dtype := re.fullmatch(r"triton\.language\.core\.dtype\('(\w+)'\)", value)):
+            return tl.dtype(dtype[1])
+        return tuple(map(live, value)) if isinstance(value, list) else value
+
+    return {path: live(value) for path, value in compilation.constants.items()}
+
+
+def example_arguments(compilation: Compilation, parameters: Sequence[str]) -> dict[str, Any]:
+    """Arguments that the JIT specialises as it did the real ones."""
+    constants, attrs, arguments = constants_of(compilation), compilation.attrs, {}
+    for index, (name, kind) in enumerate(signature_of(compilation, parameters).items()):
+        is_divisible = any(mark == "tt.divisibility" for mark, _ in attrs.get((index,), ()))
+        if kind == "constexpr":
+            arguments[name] = constants[index,]
+        elif kind.startswith("*"):
+            dtype = _TORCH_TYPES.get(kind[1:]) or kind[1:].replace("fp", "float").replace("i", "int")
+            arguments[name] = TensorSpec(dtype, (1,), (1,), 0 if is_divisible else 1, name)
+        elif kind.startswith("i"):
+            arguments[name] = (1 << 32 if kind == "i64" else 16) + (not is_divisible)
+        else:
+            arguments[name] = True if kind == "u1" else 1.0
+    return arguments

@@ -1,0 +1,195 @@
+"""From a tritonparse log to kernels and their launches. This runs in a worker."""
+
+import contextlib
+import importlib
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ktool.compat import inductor_sources, kernels, recorded_ir
+from ktool.compat.imports import INDUCTOR_TASKS
+from ktool.errors import KtoolError, describe
+from ktool.targets import Target, target_name
+from ktool.traces.arguments import made
+from ktool.traces.definitions import Definition, definition_of
+from ktool.traces.inductor import InductorTrace, distinct
+from ktool.traces.inductor_files import read_text
+from ktool.traces.tritonparse import Compilation, LoggedKernel, TritonparseLog
+from ktool.traces.tritonparse_arguments import constants_of, example_arguments, launch_arguments, signature_of
+
+if TYPE_CHECKING:
+    from ktool.capture.planner import ScriptPlanner
+
+_WHOLE_SOURCE = "Record the log with TRITON_FULL_PYTHON_SOURCE=1, or keep the kernel's file where the log says it is."
+
+
+class Replay:
+    def __init__(self, log: TritonparseLog) -> None:
+        self._log = log
+
+    def capture(self, planner: "ScriptPlanner") -> None:
+        planner.said.notes += self._log.notes
+        target, from_ir = planner.planning.target, []
+        for logged in self._log.kernels:
+            try:
+                if not logged.is_inductors:
+                    self._plan_for_jit(logged, target)
+                else:
+                    self._module_of(logged)
+            except KtoolError as gap:
+                from_ir.append(logged)
+                self._plan_from_ir(logged, str(gap), planner)
+        if generated := self._generated():
+            generated.capture(planner)
+        planned = {c.order.variant.key for plan in planner.plans_so_far for c in plan.candidates if c.order}
+        lost = [k.name for k in self._log.kernels if k not in from_ir and not _keys_on(target, k) <= planned]
+        if lost:
+            planner.said.notes.append(
+                f"{self._log}: the keys of {', '.join(dict.fromkeys(lost))} are not those in the log, so the logged "
+                "program would miss them. It may have had another build of Triton, or other settings."
+            )
+
+    def run(self) -> list[str]:
+        notes = list(self._log.notes)
+        for logged in self._log.kernels:
+            try:
+                if logged.is_inductors:
+                    self._module_of(logged)
+                else:
+                    self._tune_for_jit(logged)
+            except KtoolError as gap:
+                notes.append(f"{self._log}: {logged.name} is not tuned, because {gap}. {_WHOLE_SOURCE}")
+        generated = self._generated()
+        return notes + (generated.run() if generated else [])
+
+    def _generated(self) -> InductorTrace | None:
+        texts: list[str] = []
+        calls: dict[str, tuple[str, list[Any]]] = {}
+        for logged in (logged for logged in self._log.kernels if logged.is_inductors):
+            with contextlib.suppress(KtoolError):
+                texts.append(text := self._module_of(logged))
+                constexprs = set(re.findall(r"(\w+) ?: tl\.constexpr[,)]", text))
+                for launch in (launch for c in logged.compilations for launch in c.launches.values()):
+                    arguments = [value for name, value in launch_arguments(launch).items() if name not in constexprs]
+                    calls.setdefault(text, (text, arguments))  # Inductor tunes a module on its first launch
+        return InductorTrace(self._log.path, distinct(texts), list(calls.values())) if texts else None
+
+    def _plan_for_jit(self, logged: LoggedKernel, target: Target) -> None:
+        function = kernels.jit_function(self._kernel_of(logged, bare=True))
+        calls = []
+        for compilation in logged.compilations:
+            options = recorded_ir.launch_options(compilation.metadata, target, is_tuned="autotune" in logged.code)
+            launch = next(iter(compilation.launches.values()), None)
+            arguments = launch_arguments(launch) if launch else example_arguments(compilation, function.arg_names)
+            calls.append((launch and launch["grid"], _made(arguments) | options))
+        for grid, arguments in calls:
+            function[grid](**arguments)
+
+    def _tune_for_jit(self, logged: LoggedKernel) -> None:
+        kernel = self._kernel_of(logged, bare=False)
+        if not (autotuners := kernels.autotuners(kernel)):
+            return
+        tuned = {name for config in autotuners[0].configs for name in config.kwargs}
+        derived = tuned | kernels.heuristic_names(kernel)
+        calls: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
+        for launch in (launch for compilation in logged.compilations for launch in compilation.launches.values()):
+            arguments = launch_arguments(launch)
+            given = {name: value for name, value in arguments.items() if name not in derived}
+            _, grids = calls.setdefault(repr(kernels.tuning_key(autotuners[0], given)), (given, {}))
+            grids[_spelled(arguments, tuned)] = tuple(launch["grid"])
+        for given, grids in calls.values():
+            kernel[lambda meta, grids=grids: _grid_among(grids, _spelled(meta, tuned))](**_made(given))
+
+    def _plan_from_ir(self, logged: LoggedKernel, gap: str, planner: "ScriptPlanner") -> None:
+        try:
+            definition = self._definition(logged, _on_its_line(logged), bare=True)
+            function = definition.run(f"{INDUCTOR_TASKS}.logged" if logged.is_inductors else "__main__")
+            for compilation in logged.compilations:
+                signature = signature_of(compilation, function.arg_names)
+                source = recorded_ir.RecordedSource(function, signature, constants_of(compilation), compilation.ttir)
+                planner.add(recorded_ir.request_for(source, compilation.metadata, planner.planning.target))
+        except Exception as error:
+            cause = str(error) if isinstance(error, KtoolError) else describe(error)
+            reason = gap if cause == gap else f"{gap}, and {cause}"
+            planner.said.errors.append(f"{self._log}: {logged.name} cannot be built: {reason}. {_WHOLE_SOURCE}")
+        else:
+            planner.said.notes.append(
+                f"{self._log}: {logged.name} is built from the log's IR, because {gap}. No program will ask for those "
+                f"keys. {_WHOLE_SOURCE}"
+            )
+
+    def _module_of(self, logged: LoggedKernel) -> str:
+        text = self._file_of(logged) or inductor_sources.with_imports(logged.code, logged.line)
+        _require_whole(self._definition(logged, text, bare=False))
+        return text
+
+    def _kernel_of(self, logged: LoggedKernel, *, bare: bool) -> Any:
+        if installed := _installed(logged):
+            return installed
+        definition = self._definition(logged, self._file_of(logged) or _on_its_line(logged), bare=bare)
+        _require_whole(definition)
+        try:
+            return definition.run("__main__")
+        except Exception as error:
+            raise KtoolError(f"its definition raises {describe(error)}") from None
+
+    def _file_of(self, logged: LoggedKernel) -> str | None:
+        if logged.is_whole_file:
+            return logged.code
+        beside = self._log.path if self._log.path.is_dir() else self._log.path.parent
+        places = Path(logged.file), beside / logged.file, beside / Path(logged.file).name
+        texts = (read_text(place) for place in places if place.is_file())
+        return next((text for text in texts if _has(text, logged)), None)
+
+    def _definition(self, logged: LoggedKernel, text: str, *, bare: bool) -> Definition:
+        with contextlib.suppress(SyntaxError):
+            if definition := definition_of(logged.name, logged.line, logged.file, text, bare=bare):
+                return definition
+        raise KtoolError("its source in the log does not define it")
+
+
+def _require_whole(definition: Definition) -> None:
+    if definition.missing:
+        raise KtoolError(f"the log does not define {', '.join(f'`{name}`' for name in sorted(definition.missing))}")
+
+
+def _on_its_line(logged: LoggedKernel) -> str:
+    return logged.code if logged.is_whole_file else "\n" * (logged.line - 1) + logged.code
+
+
+def _has(text: str, logged: LoggedKernel) -> bool:
+    """Whether a file still has the logged function on the logged line."""
+    wanted = [line.strip() for line in logged.code.splitlines()]
+    return [line.strip() for line in text.splitlines()[logged.line - 1 :][: len(wanted)]] == wanted
+
+
+def _installed(logged: LoggedKernel) -> Any:
+    """A library's kernel, if that library is here too."""
+    _, is_library, file = logged.file.rpartition("-packages/")
+    with contextlib.suppress(Exception):
+        if is_library:
+            module = importlib.import_module(file.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
+            kernel = getattr(module, logged.name)
+            return kernel if kernels.jit_function(kernel).src in logged.code else None
+    return None
+
+
+def _keys_on(target: Target, logged: LoggedKernel) -> set[str]:
+    def is_for_target(compilation: Compilation) -> bool:
+        return target_name(compilation.metadata["target"]["arch"]) == target.name
+
+    return {compilation.metadata["hash"] for compilation in filter(is_for_target, logged.compilations)}
+
+
+def _made(arguments: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip(arguments, made(arguments.values()), strict=True))
+
+
+def _spelled(arguments: dict[str, Any], names: set[str]) -> str:
+    return repr([arguments.get(name) for name in sorted(names)])
+
+
+def _grid_among(grids: dict[str, Any], config: str) -> Any:
+    if config not in grids:
+        raise KtoolError("the log has no launch with this config, and so no grid for it")
+    return grids[config]
