@@ -14,6 +14,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 CASES, WORKLOADS, PROGRAMS = DATA / "cases", DATA / "workloads", DATA / "programs"
+TRACES = DATA / "traces"
 H100 = "NVIDIA H100 80GB HBM3"
 
 

@@ -179,7 +179,7 @@ def test_what_is_not_captured_is_named(ktool):
     script = """
         import torch, triton, tuned
         x = torch.randn(64, device="cuda")
-        torch.compile(tuned.launch)(tuned.scale, x, x)
+        tuned.launch(tuned.scale, x, x)
         library = torch.library.Library("aten", "IMPL")
         library.impl("sin", torch.cos, "CUDA")
         signature = {"x": "*fp16", "out": "*fp16", "n": "i32", "limit": "i32", "BLOCK": "constexpr"}
@@ -188,8 +188,7 @@ def test_what_is_not_captured_is_named(ktool):
     """
     result = plan(ktool, ktool.write("s.py", script)).json
     assert [variant["config"]["BLOCK"] for variant in result["variants"]] == [64, 128, 256, 32]
-    assert "s.py:3: code under torch.compile" in result["warnings"][0]
-    assert "s.py:5: torch's operators are replaced" in result["warnings"][1]
+    assert "s.py:5: torch's operators are replaced" in result["warnings"][0]
 
 
 def test_a_script_sees_the_device_profile(ktool):

@@ -74,6 +74,13 @@ def scope_of(function: Any) -> dict[str, Any]:
     return {name: scope[name] for name in sorted(names.read | shadowed) if name in scope}
 
 
+def names_read(source: str) -> list[str]:
+    """What a plain function's source reads from outside itself, its decorators included."""
+    function: Any = ast.parse(source).body[0]
+    decorators = (node for decorator in function.decorator_list for node in ast.walk(decorator))
+    return sorted(_names_in(source).read | {node.id for node in decorators if isinstance(node, ast.Name)})
+
+
 def text_digest(function: Any) -> str:
     return digest(function.src.strip())
 

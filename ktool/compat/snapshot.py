@@ -5,8 +5,11 @@ A recording needs this for a kernel that cannot be imported: one in a script, in
 
 import ast
 import collections
+import enum
 import importlib
+import inspect
 import linecache
+import textwrap
 import types
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +20,7 @@ import triton.language as tl
 from triton.runtime.jit import ConstexprFunction, JITFunction
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ktool.compat.closure import Closure, is_language, is_library, scope_of
+from ktool.compat.closure import Closure, is_language, is_library, names_read, scope_of
 from ktool.compat.values import live, plain, tensor_of
 from ktool.digests import digest
 from ktool.errors import KtoolError
@@ -68,12 +71,24 @@ class Writer:
             return {"dtype": plain(value)}
         if type(value) in (tuple, list, torch.Size):
             return {"list" if type(value) is list else "tuple": [self.value(item) for item in value]}
+        if isinstance(value, enum.Enum | enum.EnumType) and not is_library(value.__module__):
+            return self._enum(value)
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
             fields = {name: self.value(item) for name, item in value._asdict().items()}
             return {"named_tuple": type(value).__name__, "fields": fields}
         if isinstance(value, JITFunction | ConstexprFunction) and not is_language(value):
             return {"function": self._function(value)}
+        if inspect.isfunction(value) and not is_library(value.__module__) and value.__name__.isidentifier():
+            return {"function": self._python_function(value)}
+        if type(value) is dict:
+            return {"dict": [[self.value(key), self.value(item)] for key, item in value.items()]}
         return self._namespace(value)
+
+    def _enum(self, value: Any) -> Any:
+        kind, member = (type(value), value.name) if isinstance(value, enum.Enum) else (value, None)
+        base = next(base for base in kind.__mro__ if base.__module__ == "enum").__name__
+        members = {item.name: self.value(item.value) for item in kind}
+        return {"enum": kind.__name__, "members": members, "base": base, "member": member}
 
     def _namespace(self, value: Any) -> Any:
         is_module = isinstance(value, types.ModuleType)
@@ -109,6 +124,21 @@ class Writer:
             }
         return name
 
+    def _python_function(self, function: Any) -> str:
+        """One that `tl.core.extern` wraps, or that a constexpr function calls. Its source has its decorators."""
+        inner = inspect.unwrap(function)
+        name = f"{inner.__name__}-{Closure(function).source[:12]}"
+        if name not in self.functions and id(function) not in self._open:
+            source, visible = textwrap.dedent(inspect.getsource(inner)), inspect.getclosurevars(inner).nonlocals
+            visible = inner.__globals__ | dict(visible)
+            self._open.add(id(function))
+            scope = {variable: self.value(visible[variable]) for variable in names_read(source) if variable in visible}
+            self._open.remove(id(function))
+            place = {"file": Path(inner.__code__.co_filename).name, "line": inner.__code__.co_firstlineno}
+            home = {"module": inner.__module__, "is_closure": bool(inner.__closure__), "decorator_lines": 0}
+            self.functions[name] = {"source": source, **place, **home, "is_python": True, "scope": scope}
+        return name
+
 
 class Reader:
     """The reverse of Writer. Tensors come back on the meta device. Making a function runs its `def`."""
@@ -116,6 +146,7 @@ class Reader:
     def __init__(self) -> None:
         self.written: dict[str, Any] = {}
         self._functions: dict[str, Any] = {}
+        self._enums: dict[str, Any] = {}
         self._modules: dict[tuple[str, str], dict[str, Any]] = {}
 
     def value(self, data: Any) -> Any:
@@ -140,6 +171,11 @@ class Reader:
                 return tuple(map(self.value, items))
             case {"list": items}:
                 return list(map(self.value, items))
+            case {"enum": name, "members": members, "base": base, "member": member}:
+                kind = self._enums.setdefault(digest(name, members), getattr(enum, base)(name, self.values(members)))
+                return kind[member] if member else kind
+            case {"dict": pairs}:
+                return {self.value(key): self.value(item) for key, item in pairs}
             case {"named_tuple": name, "fields": fields}:
                 return collections.namedtuple(name, fields)(**self.values(fields))
             case {"function": name}:
@@ -184,6 +220,8 @@ def _define(written: dict[str, Any], scope: dict[str, Any]) -> Any:
     defined: dict[str, Any] = {}
     exec(compile(ast.parse(text), file, "exec"), scope, defined)
     (python,) = defined.values()
+    if written.get("is_python"):
+        return python
     return ConstexprFunction(python) if written["jit"] is None else JITFunction(python, **written["jit"])
 
 

@@ -1,5 +1,6 @@
 """A recipe's functions and values as Python source."""
 
+import itertools
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,7 +17,7 @@ class Definitions:
         self.imports: set[str] = set()
         self.blocks: list[str] = []
         self._functions = functions
-        self._variables: dict[str, str] = {}  # of the functions that have been written
+        self._variables: dict[str, str] = {}  # of the functions and enums that have been written
         self._taken = dict.fromkeys(reserved, "") | {name: name for name in _SHORT_NAMES.values()}
 
     def spell(self, value: Any) -> str:
@@ -38,9 +39,15 @@ class Definitions:
                 return f"({', '.join(map(self.spell, items))}{',' * (len(items) == 1)})"
             case {"list": items}:
                 return f"[{', '.join(map(self.spell, items))}]"
+            case {"dict": pairs}:
+                return "{" + ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in pairs) + "}"
             case {"named_tuple": name, "fields": fields}:
                 self.imports.add("import collections")
                 return f"collections.namedtuple({name!r}, {list(fields)})(**{self.table(fields)})"
+            case {"enum": name, "members": members, "base": base, "member": member}:
+                self.imports.add("import enum")
+                kind = self._constant(name, f"enum.{base}({name!r}, {self.table(members)})")
+                return f"{kind}.{member}" if member else kind
             case {"function": name}:
                 return self._variables.get(name) or self._define(name)
             case {"import": module, "name": name}:
@@ -56,21 +63,33 @@ class Definitions:
     def table(self, values: Mapping[str, Any]) -> str:
         return "{" + ", ".join(f"{name!r}: {self.spell(value)}" for name, value in values.items()) + "}"
 
+    def _constant(self, name: str, value: str) -> str:
+        """The variable for something that must be made only once."""
+        if value not in self._variables:
+            variable = self._variables[value] = self._free(name) if name in self._taken else name
+            self._taken[variable] = variable
+            self.blocks.append(f"{variable} = {value}")
+        return self._variables[value]
+
+    def _free(self, name: str) -> str:
+        return next(free for number in itertools.count(2) if (free := f"{name}_{number}") not in self._taken)
+
     def _define(self, name: str) -> str:
         written, own = self._functions[name], name.rpartition("-")[0]
         read = {variable: value for variable, value in written["scope"].items() if value != {"function": name}}
         scope = {variable: self.spell(value) for variable, value in read.items()}
         scope |= {variable: own for variable in written["scope"] if variable not in read}
-        code = f"{_decorator(written['jit'])}\n{written['source'].strip()}"
+        code = written["source"].strip()
+        code = code if written.get("is_python") else f"{_decorator(written['jit'])}\n{code}"
         is_free = own not in self._taken and own not in read
         if is_free and all(self._taken.get(variable, value) == value for variable, value in scope.items()):
             fresh = {variable: value for variable, value in scope.items() if variable not in self._taken}
-            self._taken |= {variable: value for variable, value in fresh.items()} | {own: own}
+            self._taken |= fresh | {own: own}
             before = [f"{variable} = {value}" for variable, value in fresh.items() if value != own]
             after = [f"{variable} = {own}" for variable, value in fresh.items() if value == own != variable]
             self.blocks += filter(None, ["\n".join(before), code, "\n".join(after)])
             return self._variables.setdefault(name, own)
-        variable = next(free for number in range(2, 10_000) if (free := f"{own}_{number}") not in self._taken)
+        variable = self._free(own)
         self._taken |= {variable: variable, f"make_{variable}": ""}
         given = {parameter: scope[parameter] for parameter in read if parameter != scope[parameter]}
         body = textwrap.indent(f"{code}\n\nreturn {own}", "    ")

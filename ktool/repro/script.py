@@ -1,5 +1,6 @@
 """The reproducer's text."""
 
+import re
 from typing import Any
 
 from ktool.errors import KtoolError
@@ -9,7 +10,7 @@ from ktool.targets import parse_target
 from ktool.variants import INDUCTOR
 
 _OWN_NAMES = ("TARGET", "CONFIG", "SIGNATURE", "CONSTANTS", "ATTRS", "OPTIONS", "GRID", "KERNEL", "arguments", "main")
-_HELPER_NAMES = ("tensor", "module", "os", "types", "collections", "ASTSource", "GPUTarget", "TensorDescriptor")
+_HELPER_NAMES = ("tensor", "module", "os", "types", "collections", "enum", "ASTSource", "GPUTarget", "TensorDescriptor")
 
 _MODULE = '''\
 def module(name, attributes):
@@ -38,6 +39,10 @@ _LIMIT = """\
     if {needed} > {limit}:
         raise triton.OutOfResources({needed}, {limit}, {name!r})"""
 
+_UNDEFINED = """\
+    if {symbol!r} in compiled.kernel:  # Triton does not notice this
+        raise RuntimeError({reason!r})"""
+
 _LAUNCH = """\
     if on_gpu:
         triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
@@ -56,7 +61,7 @@ def write_script(binary: Binary, recipe: dict[str, Any]) -> str:
         *([_ON_GPU] if launch or recipe["asks_for_target"] else []),
         *([_STAND_IN] if recipe["asks_for_target"] else []),
         _COMPILE,
-        *_limits(binary),
+        *_checks(binary),
         *([_LAUNCH] if launch else []),
     ]
     definitions.imports |= {"import types"} if recipe["asks_for_target"] else set()
@@ -122,16 +127,19 @@ def _launch(recipe: dict[str, Any], definitions: Definitions) -> tuple[list[str]
     return [_TENSOR, f"def arguments():\n    return {arguments}"], ""
 
 
-def _limits(binary: Binary) -> list[str]:
+def _checks(binary: Binary) -> list[str]:
     """What loading the binary would raise, which a machine with no GPU would not get to see."""
-    target = parse_target(binary.target)
+    if binary.verdict is None:
+        return []
+    target, reason = parse_target(binary.target), binary.verdict.reason
+    if undefined := re.search(r"the binary calls ([^,]+),.*", reason):
+        return [_UNDEFINED.format(symbol=undefined[1].encode(), reason=undefined[0])]
     limits = (
         ("compiled.metadata.shared", target.shared_memory, "shared memory"),
         ("compiled.metadata.num_warps * TARGET.warp_size", target.threads_per_block, "threads"),
         ('(getattr(compiled.metadata, "tmem_size", 0) or 0)', target.tensor_memory, "tensor memory"),
     )
-    is_unusable = binary.verdict is not None and binary.verdict.status == UNUSABLE
-    exceeded = (limit for limit in limits if is_unusable and binary.verdict and limit[2] in binary.verdict.reason)
+    exceeded = (limit for limit in limits if binary.verdict.status == UNUSABLE and limit[2] in reason)
     return [_LIMIT.format(needed=needed, limit=limit, name=name) for needed, limit, name in exceeded]
 
 

@@ -104,9 +104,9 @@ def why_no_winner(store: Store, problem: Problem, device: str) -> str:
     def differences(winner: Winner) -> list[str]:
         found = list(_changes("`{}`", problem.arguments, winner.problem.arguments))
         if winner.problem.source != problem.source:
-            found.append(
-                "its source changed" if winner.problem.text != problem.text else "a callee or a constant changed"
-            )
+            # One of Inductor's own modules has no config list, and has its settings in its text.
+            around = "a callee or a constant changed" if problem.space else "Inductor's settings or hints changed"
+            found.append("its source changed" if winner.problem.text != problem.text else around)
         if winner.device != device:
             found.append(f"the GPU is {device}, and was {winner.device}")
         return found

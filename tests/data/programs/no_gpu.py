@@ -49,7 +49,7 @@ class Driver(RealDriver):
 triton.runtime.driver.set_active(Driver())
 triton.testing.do_bench = made_up_time
 for name, value in dict(
-        is_available=True, device_count=1, current_device=0, _lazy_init=None, get_device_properties=GPU,
+        is_available=True, device_count=2, current_device=0, _lazy_init=None, get_device_properties=GPU,
         get_device_capability=(9, 0), get_device_name=GPU.name, set_device=None, _exchange_device=0,
         _maybe_exchange_device=0, synchronize=None, get_rng_state=torch.zeros(16, dtype=torch.uint8),
         set_rng_state=None, is_current_stream_capturing=False).items():

@@ -1,0 +1,70 @@
+"""One rank of a torch.compile program, where there is no GPU: python inductor_rank.py DEVICE MODE
+
+Inductor really generates, compiles, loads and tunes. Only the launches are skipped, and the times are made up.
+"""
+import itertools
+import json
+import os
+import sys
+
+os.environ |= {"TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0", "TORCHINDUCTOR_WORKER_START": "fork"}
+import no_gpu
+import torch
+from torch._subclasses import fake_tensor
+
+fake_tensor.init_gpu_context = lambda device: None
+fake_tensor.FakeTensorMode.avoid_device_init = property(lambda self: True)
+torch.accelerator.is_available = lambda: False
+torch._C._cuda_getCurrentRawStream = lambda device: 0
+from torch._inductor import config, select_algorithm
+from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.codecache import PyCodeCache
+from torch._inductor.compile_fx import compile_fx
+from torch._inductor.runtime import benchmarking
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+device, mode = sys.argv[1:]
+config.coordinate_descent_tuning = mode == "descent"
+config.max_autotune_gemm = mode == "templates"
+config.benchmark_epilogue_fusion = config.epilogue_fusion = False
+config.test_configs.max_mm_configs = 3
+config.compile_threads = 2 if mode == "pool" else 1
+if mode == "pool":
+    AsyncCompile.wait_pool_ready()
+
+times = itertools.chain([5.0, 4.0, 3.0, 2.0], itertools.repeat(9.0))
+benchmarker = benchmarking.benchmarker
+benchmarker.__dict__["L2_cache_size"] = 0
+
+
+def benchmark(*args, **kwargs):
+    """Through the real entry point, which gets as far as asking for the GPU."""
+    try:
+        benchmarker.benchmark_gpu(lambda: 1 / 0)
+    except Exception:
+        return next(times)
+
+
+benchmarker.benchmark = benchmark
+select_algorithm.AlgorithmSelectorCache.autotune = lambda self, name, nodes, layout, makers, choices, **_: {
+    choice: benchmark() for choice in choices}
+CachingAutotuner.copy_args_to_cpu_if_needed = lambda *args, **kwargs: {}
+
+
+def backend(graph, inputs):
+    compile_fx(graph, inputs)
+    return lambda *args: (None,)
+
+
+with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
+    x = torch.empty(256, 256, device=device, dtype=torch.float16)
+torch.compile(lambda x: (x @ x).sin(), backend=backend, fullgraph=True)(x)
+wrapper = next(module for module in PyCodeCache.modules if hasattr(module, "call") and hasattr(module, "aten"))
+chosen = {}
+for name, tuner in vars(wrapper).items():
+    if isinstance(tuner, CachingAutotuner):
+        kinds = [kind for kind in tuner.triton_meta["signature"].values() if kind != "constexpr"]
+        kinds += tuner.inductor_meta.get("extra_launcher_args", ())
+        tuner.run(*(torch.empty(1) if kind.startswith("*") else 65536 for kind in kinds), stream=0)
+        chosen[name] = no_gpu.launched[-1]["key"]
+print(json.dumps(chosen))

@@ -1,0 +1,144 @@
+"""Whole torch.compile programs, with no GPU: capturing them, and keeping and serving what Inductor makes."""
+
+import shutil
+import sys
+
+import pytest
+from conftest import NOTHING, PROGRAMS, WORKLOADS, counts, keys_by_kernel, recorded_keys
+
+RANK, MIX = PROGRAMS / "inductor_rank.py", WORKLOADS / "compiled_mix.py"
+
+
+def plan(ktool, *args, target="h100", **options):
+    return ktool("compile", "-t", target, "--dry-run", "--json", *args, **options).json
+
+
+def kinds(ktool):
+    return {entry["kind"] for entry in ktool.entries()}
+
+
+@pytest.mark.recorded_keys
+@pytest.mark.parametrize(("name", "tensors"), [("block", "cpu"), ("training", "cpu"), ("training", "meta")])
+def test_a_script_yields_exactly_the_keys_that_a_gpu_asked_for(ktool, name, tensors):
+    result = plan(ktool, WORKLOADS / f"compiled_{name}.py", "--tensors", tensors)
+    assert keys_by_kernel(result["variants"]) == recorded_keys(f"compiled_{name}")
+    assert list(ktool.folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("target", ["a100", "mi300x"])
+def test_forward_and_backward_build_for_other_targets(ktool, target):
+    built = ktool("compile", MIX, "-t", target, "--json", "--", "functions").json["variants"]
+    assert {variant["status"] for variant in built} == {"compiled"}
+    # The custom operator is opaque to Inductor, so the JIT launches the kernel inside it.
+    assert {variant["consumer"] for variant in built if variant["kernel"] == "square_kernel"} == {"jit", "inductor"}
+    assert any("sin" in variant["kernel"] for variant in built)  # the gradient of cos
+
+
+def test_every_way_of_using_torch_compile_is_captured(ktool):
+    result = plan(ktool, MIX)
+    names = " ".join(variant["kernel"] for variant in result["variants"])
+    assert [
+        word
+        for word in ("tanh_backward", "silu", "cumsum", "dropout", "convolution", "_attention")
+        if word not in names
+    ] == []
+    assert result["warnings"] == []
+
+
+def test_choices_that_need_timings_are_all_built_and_named(ktool):
+    result = plan(ktool, MIX, "--", "templates")
+    assert sum(variant["kernel"] == "triton_mm" for variant in result["variants"]) > 10
+    assert "Inductor chooses among kernels by timing them" in result["warnings"][0]
+
+
+def test_a_graph_that_cannot_be_built_is_an_error_even_if_the_script_hides_it(ktool):
+    script = """
+        import torch, torch._inductor.config
+        x = torch.randn(64, device="cuda")
+        torch.compile(lambda x: x.sin())(x)
+        torch._dynamo.config.suppress_errors = True
+        torch._inductor.config.post_grad_custom_post_pass = lambda graph: torch.zeros(1, device="cuda:0").data_ptr() / 0
+        torch.compile(lambda x: x.cos())(x)
+    """
+    result = plan(ktool, ktool.write("s.py", script), code=1)
+    assert {variant["kernel"] for variant in result["variants"]} == {"triton_poi_fused_sin_0"}
+    (error,) = result["errors"]
+    assert "s.py:6: torch.compile cannot build this graph" in error
+    assert "ktool run --record" in error
+
+
+@pytest.mark.parametrize("mode", ["pool", "descent", "templates"])
+def test_what_one_rank_tuned_serves_another_from_a_moved_store(ktool, mode):
+    first = ktool.serve(RANK, "cuda:0", mode)
+    assert first.report["trials"] >= 2
+    assert {miss["kind"] for miss in first.report["misses"]} == {
+        "binary",
+        "winner",
+        *["timing"] * (mode == "templates"),
+    }
+    assert kinds(ktool) == {"binary", "source", "winner", *["timing"] * (mode == "templates")}
+    ktool("cache", "prune", "--losers")
+    ktool.forget_stock_caches()
+    moved = ktool.store.rename(ktool.folder / "moved")
+    second = ktool.serve(RANK, "cuda:1", mode, flags=["--strict"], KTOOL_CACHE_DIR=moved)
+    assert (second.json, counts(second), second.report["misses"], second.report["warnings"]) == (
+        first.json,
+        NOTHING,
+        [],
+        [],
+    )
+    ktool.forget_stock_caches()
+    other = ktool.serve(RANK, "cuda:0", mode, KTOOL_CACHE_DIR=moved, TEST_GPU="NVIDIA H200")
+    assert other.report["trials"] == first.report["trials"]
+
+
+def test_binaries_are_rebuilt_from_a_stores_sources_or_a_recording(ktool):
+    first = ktool.serve(RANK, "cuda:0", "descent", flags=["--record", "run.jsonl"])
+    for source in (ktool.store, "run.jsonl"):
+        shutil.rmtree(ktool.store / "binaries")
+        assert [v["key"] for v in ktool.compile(source, "-t", "h100", "--winners-only")] == list(first.json.values())
+    ktool.forget_stock_caches()
+    assert counts(ktool.serve(RANK, "cuda:0", "descent")) == NOTHING
+
+
+def test_a_warm_inductor_cache_does_not_keep_the_store_empty(ktool):
+    stock = ktool.execute(sys.executable, RANK, "cuda:0", "templates")
+    assert ktool.serve(RANK, "cuda:0", "templates").report["trials"] == 0
+    ktool.forget_stock_caches()
+    served = ktool.serve(RANK, "cuda:0", "templates")
+    assert (counts(served), served.json.keys()) == (NOTHING, stock.json.keys())
+
+
+def test_graphs_are_stored_and_unpickled_only_when_asked(ktool):
+    def serve(*flags):
+        ktool.forget_stock_caches()
+        return ktool.serve(RANK, "cuda:0", "default", flags=flags)
+
+    first = serve("--graphs")
+    assert "graph" in kinds(ktool)
+    second = serve("--graphs", "--strict")
+    assert (second.json, second.report["graphs"] > 0) == (first.json, True)
+    for blob in ktool.store.glob("blobs/*/*.pickle.gz"):
+        blob.write_bytes(b"damaged")
+    assert (serve().report["warnings"], serve("--graphs", "--strict").report["graphs"]) == ([], 0)
+
+
+def test_a_key_that_depends_on_what_was_hashed_before_is_served_either_way(ktool):
+    """Before Triton 3.8. Inductor's workers take its softmax kernels, which are like this, in any order."""
+    program = """
+        import json, sys, no_gpu, torch, triton, triton.language as tl
+        SHIFT = tl.constexpr(1.0)
+        @triton.jit
+        def callee(v):
+            return v + SHIFT
+        @triton.jit
+        def caller(x):
+            tl.store(x, callee(tl.load(x)))
+        if sys.argv[1:]:
+            callee.cache_key
+        compiled = caller[(1,)](torch.empty(1))
+        assert compiled.hash == compiled.metadata.hash
+        print(json.dumps(no_gpu.launched[0]["digest"]))
+    """
+    first = ktool.serve(ktool.write("p.py", program))
+    assert ktool.serve("p.py", "callee first", flags=["--strict"]).json == first.json

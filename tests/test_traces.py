@@ -1,0 +1,143 @@
+"""Traces as inputs. The samples are real files from an H200."""
+
+import base64
+import gzip
+import json
+import shutil
+
+import pytest
+import zstandard
+from conftest import TRACES, WORKLOADS, keys_by_kernel, recorded_keys
+
+from ktool.traces.reading import read_trace
+
+EXECUTION, LOG, RUNNABLE, FOLDER = (
+    TRACES / name for name in ("execution_trace.json", "tritonparse.ndjson", "fx_graph_runnable.py", "inductor_cache")
+)
+(OUTPUT_CODE,) = (path for path in (TRACES / "execution_trace_resources").iterdir() if path.stat().st_size > 10_000)
+
+
+def plan(ktool, *args, **options):
+    return ktool("compile", *args, "--dry-run", "--json", **options).json
+
+
+def are_among(variants, name):
+    recorded = recorded_keys(name)
+    return all(variant["key"] in recorded[variant["kernel"]] for variant in variants)
+
+
+@pytest.mark.parametrize(
+    ("trace", "gates"), [(EXECUTION, 6), (LOG, 12), (RUNNABLE, 6)], ids=lambda v: getattr(v, "stem", "")
+)
+def test_a_trace_builds_for_any_target(ktool, trace, gates):
+    result = ktool("compile", trace, "-t", "sm_90,sm_80,gfx942", "--emit", "out", "--json").json
+    assert {variant["status"] for variant in result["variants"]} == {"compiled"}
+    for target in ("sm_90", "sm_80", "gfx942"):
+        kernels = [variant["kernel"] for variant in result["variants"] if variant["target"] == target]
+        assert sum(kernel.startswith("gate_kernel") for kernel in kernels) == gates
+        assert len({kernel for kernel in kernels if kernel.startswith("triton_")}) >= 3
+        built_for = {
+            json.loads(path.read_text())["target"]["arch"] for path in ktool.folder.glob(f"out/{target}/*.json")
+        }
+        assert built_for == {{"sm_90": 90, "sm_80": 80}.get(target, target)}
+    assert ktool.entries("--kind", "winner") == []
+    assert sorted(path.name for path in ktool.folder.iterdir()) == ["out", "store"]
+    warning = {EXECUTION: "a run on sm_80 may ask for others", LOG: "does not define `silu`", RUNNABLE: "will not ask"}
+    assert warning[trace] in "\n".join(result["notes"])
+
+
+@pytest.mark.recorded_keys
+@pytest.mark.parametrize("trace", [EXECUTION, OUTPUT_CODE], ids=["execution", "output_code"])
+def test_inductors_modules_give_the_keys_that_the_gpu_asked_for(ktool, trace):
+    result = plan(ktool, trace, "-t", "sm_90")
+    assert (len(result["variants"]), result["notes"]) == (10, [])
+    assert are_among(result["variants"], "compiled_block")
+
+
+@pytest.mark.recorded_keys
+def test_another_target_gets_the_keys_that_the_script_has_there(ktool):
+    for target in ("a100", "mi300x"):
+        script = keys_by_kernel(
+            plan(ktool, WORKLOADS / "compiled_block.py", "-t", target, "--consumer", "inductor")["variants"]
+        )
+        assert keys_by_kernel(plan(ktool, EXECUTION, "-t", target)["variants"])["gate_kernel"] == script["gate_kernel"]
+
+
+@pytest.mark.recorded_keys
+def test_a_log_gives_the_keys_of_the_run_as_far_as_it_has_the_source(ktool):
+    log = shutil.copy(LOG, ktool.folder)
+    shutil.copy(WORKLOADS / "compiled_block.py", ktool.folder)  # it has no main guard, and must not be run
+    variants = plan(ktool, log, "-t", "sm_90")["variants"]
+    whole = [v for v in variants if (v["kernel"], v["consumer"]) != ("gate_kernel", "inductor")]
+    assert (len(whole), are_among(whole, "compiled_block")) == (10, True)
+    shutil.copytree(TRACES / "execution_trace_resources", ktool.folder, dirs_exist_ok=True)
+    result = plan(ktool, log, "-t", "sm_90")
+    assert (keys_by_kernel(result["variants"]), result["notes"]) == (recorded_keys("compiled_block"), [])
+
+
+@pytest.mark.recorded_keys
+def test_a_cache_folder_gives_the_gpus_keys_and_winners_for_the_model_that_is_named(ktool):
+    unnamed = plan(ktool, FOLDER, "-t", "sm_90")
+    assert keys_by_kernel(unnamed["variants"]) == recorded_keys("compiled_training")
+    assert "name the one GPU model" in unnamed["notes"][0]
+    assert "name the one GPU model" in plan(ktool, FOLDER, "-t", "h100,h200")["notes"][0]
+    assert not ktool.store.exists()
+
+    built = ktool.compile(FOLDER, "-t", "h200", "--winners-only")
+    winners = ktool.entries("--kind", "winner")
+    assert {(w["device"], w["checked"], w["time_us"]) for w in winners} == {("NVIDIA H200", "none", None)}
+    assert (len(winners), len(built)) == (11, 33)
+    # Inductor notes the key of each best config's binary beside it, in base 32.
+    noted = {json.loads(path.read_text())["triton_cache_hash"] for path in FOLDER.glob("*/*.best_config")}
+    assert noted <= {base64.b32encode(bytes.fromhex(variant["key"])).decode().rstrip("=") for variant in built}
+
+    script = [WORKLOADS / "compiled_training.py", "--winners-only"]
+    assert keys_by_kernel(plan(ktool, *script, "-t", "h200")["variants"]) == keys_by_kernel(built)
+    assert len(plan(ktool, *script, "-t", "h100")["variants"]) == 50
+
+
+def test_winners_are_never_passed_off_as_another_targets(ktool):
+    folder = ktool.folder / "cache"
+    shutil.copytree(FOLDER / "gg", folder / "gg")
+    ktool.compile(folder, "-t", "h200,a100")
+    assert [(w["target"], w["device"]) for w in ktool.entries("--kind", "winner")] == [("sm_90", "NVIDIA H200")] * 2
+
+
+def test_a_log_may_be_compressed_or_cut_off_or_have_no_launches(ktool):
+    lines = [line for line in LOG.read_bytes().splitlines(keepends=True) if b"fused_rms_norm" in line[:100_000]]
+    compiles = b"".join(line for line in lines if json.loads(line)["event_type"] == "compilation")
+    logs = {
+        "members.bin.ndjson": b"".join(map(gzip.compress, lines)),
+        "whole.zst": zstandard.compress(b"".join(lines)),
+        "cut.ndjson": b"\xef\xbb\xbf" + b"".join(lines).replace(b"\n", b"\r\n")[:-50],
+        "cut.gz": gzip.compress(compiles) + gzip.compress(lines[-1])[:-60],
+    }
+    for name, data in logs.items():
+        (ktool.folder / name).write_bytes(data)
+        trace = read_trace(ktool.folder / name)
+        assert [kernel.name for kernel in trace.kernels] == ["triton_per_fused__fused_rms_norm_0"]
+        assert (bool(trace.notes), bool(trace.obstacle)) == (name.startswith("cut"),) * 2
+    assert "TRITON_TRACE_LAUNCH=1" in ktool("autotune", "cut.gz", code=2).err
+
+
+def test_an_incomplete_trace_says_what_to_switch_on(ktool):
+    def refusal(*arguments):
+        result = ktool(*arguments, code=2)
+        assert "Traceback" not in result.err
+        return result.err
+
+    trace = shutil.copy(EXECUTION, ktool.folder / "trace.json")
+    assert "set_extra_resource_collection(True)" in refusal("compile", trace, "-t", "90")
+    document = json.loads(EXECUTION.read_text())
+    for node in document["nodes"]:
+        node["attrs"] = [attribute for attribute in node["attrs"] if attribute["name"] != "kernel_file"]
+    trace.write_text(json.dumps(document))
+    assert "record_shapes=True" in refusal("compile", trace, "-t", "90")
+    assert "no arguments to tune on" in refusal("autotune", FOLDER / "gg")
+    assert "no kernel of Inductor's" in refusal("compile", ktool.write("empty/notes.txt", "").parent, "-t", "90")
+    assert "execution trace instead" in refusal(
+        "compile", ktool.write("chrome.json", '{"traceEvents": []}'), "-t", "90"
+    )
+    assert "is not Python" in refusal("compile", ktool.write("cut.py", OUTPUT_CODE.read_text()[:6000]), "-t", "90")
+    assert "needs a GPU" in ktool("autotune", EXECUTION, code=4, CUDA_VISIBLE_DEVICES="").err
+    assert not ktool.store.exists()
