@@ -100,8 +100,10 @@ def test_autotune_checks_inductors_configs_and_their_binaries_can_be_rebuilt(kto
 
 def test_a_wrong_config_does_not_win_under_torch_compile(ktool):
     program = """
-        import torch, wrong_config_wins as case
-        for kernel, grid, arguments, expected in case.launches("cuda"):
+        import torch, triton, wrong_config_wins as case
+        configs = [triton.Config({"BLOCK": block}) for block in (64, 1024, 2048)]
+        kernel = triton.autotune(configs, key=["width"])(case.negate_rows.fn)
+        for _, grid, arguments, expected in case.launches("cuda"):
             torch.compile(lambda: kernel[grid](**arguments), dynamic=False, fullgraph=True)()
             for name, values in expected.items():
                 torch.testing.assert_close(arguments[name], values)
