@@ -6,7 +6,7 @@ import sys
 import pytest
 from conftest import NOTHING, PROGRAMS, WORKLOADS, counts, keys_by_kernel, recorded_keys
 
-RANK, MIX = PROGRAMS / "inductor_rank.py", WORKLOADS / "compiled_mix.py"
+RANK, MIX, LLAMA = PROGRAMS / "inductor_rank.py", WORKLOADS / "compiled_mix.py", WORKLOADS / "compiled_llama.py"
 
 
 def plan(ktool, *args, target="h100", **options):
@@ -23,6 +23,23 @@ def test_a_script_yields_exactly_the_keys_that_a_gpu_asked_for(ktool, name, tens
     result = plan(ktool, WORKLOADS / f"compiled_{name}.py", "--tensors", tensors)
     assert keys_by_kernel(result["variants"]) == recorded_keys(f"compiled_{name}")
     assert list(ktool.folder.iterdir()) == []
+
+
+@pytest.mark.recorded_keys
+@pytest.mark.parametrize(
+    ("keys", "script"),
+    [
+        ("compiled_mix", [MIX, "--", "dynamic", "graphs", "breaks", "functions", "optimiser", "convolution"]),
+        ("compiled_attention", [MIX, "--", "attention"]),
+        ("compiled_llama", [LLAMA]),
+        ("compiled_llama_train", [LLAMA, "--", "--train"]),
+    ],
+)
+def test_so_do_other_ways_of_using_torch_compile(ktool, keys, script):
+    if LLAMA in script:
+        pytest.importorskip("transformers")
+    result = plan(ktool, *script)
+    assert (keys_by_kernel(result["variants"]), result["warnings"]) == (recorded_keys(keys), [])
 
 
 @pytest.mark.parametrize("target", ["a100", "mi300x"])
@@ -77,6 +94,9 @@ def test_what_one_rank_tuned_serves_another_from_a_moved_store(ktool, mode):
         *["timing"] * (mode == "templates"),
     }
     assert kinds(ktool) == {"binary", "source", "winner", *["timing"] * (mode == "templates")}
+    if mode == "templates":
+        assert {entry["kernel"] for entry in ktool.entries("--kind", "timing")} == {"mm", "fusion"}
+        ktool("cache", "prune", "--kernel", "triton_mm", "--kernel", "triton_")
     ktool("cache", "prune", "--losers")
     ktool.forget_stock_caches()
     moved = ktool.store.rename(ktool.folder / "moved")

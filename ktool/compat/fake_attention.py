@@ -55,11 +55,12 @@ class _Attention:
             fits = width == value_width and width <= 256
             return bool(flags.flash_sdp_enabled() and self.attn_mask is None and is_square and fits)
         fits = all(size % _ALIGNMENT == 0 and size <= 128 for size in (width, value_width)) and self.key.shape[2] != 1
+        fits = fits and (torch.__version__ < (2, 14) or float(self.dropout_p * 16).is_integer())
         is_allowed = flags.cudnn_sdp_enabled() and not torch.are_deterministic_algorithms_enabled()
         return bool(backend == SDPBackend.CUDNN_ATTENTION and is_allowed and fits and not torch.version.hip)
 
     def by(self, backend: Any) -> Any:
-        mask, needs_gradient = self._additive_mask(), self.needs_gradient
+        mask, needs_gradient = self._additive_mask(backend), self.needs_gradient
         if backend == SDPBackend.FLASH_ATTENTION:
             width = self.query.shape[-1]
             scale = 1 / math.sqrt(width) if self.scale is None else self.scale
@@ -81,11 +82,12 @@ class _Attention:
             self.query.shape[0] == self.key.shape[0] == self.value.shape[0]
         )
 
-    def _additive_mask(self) -> Any:
+    def _additive_mask(self, backend: Any) -> Any:
         mask = self.attn_mask
         if mask is None or mask.dtype != torch.bool:
             return mask
-        return torch.where(mask, 0.0, torch.scalar_tensor(-math.inf, dtype=self.query.dtype, device=mask.device))
+        lowest = torch.finfo(torch.float16).min if backend == SDPBackend.CUDNN_ATTENTION else -math.inf
+        return torch.where(mask, 0.0, torch.scalar_tensor(lowest, dtype=self.query.dtype, device=mask.device))
 
 
 def _padded(tensor: Any, *, always: bool = False) -> Any:

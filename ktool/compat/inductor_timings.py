@@ -1,5 +1,6 @@
 """The timings by which Inductor decides what code to generate: which template, what to fuse, and whether to pad."""
 
+import contextlib
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from ktool.compat.patching import wrap
 from ktool.digests import digest
 
 _FUSION, _PADDING = "fusion", "pad_mm"
+_COMPILING = "_ktool_compiling"
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ def _matmul_settings() -> list[Any]:
 def serve_fusion_timings(codegen: Any, keeper: TimingKeeper) -> None:
     @wrap(codegen.TritonScheduling, "benchmark_codegened_module")
     def benchmark(original: Any, scheduling: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
+        if compiling := vars(mod).pop(_COMPILING, None):
+            with contextlib.suppress(Exception):  # Inductor meets the same failure below, and handles it
+                compiling.result()
         text = Path(mod.__file__).read_text()
         if kwargs.get("skip_perf_cache") or not inductor_sources.kernel_name(text):
             return original(scheduling, mod, *args, **kwargs)
@@ -108,6 +113,19 @@ def serve_fusion_timings(codegen: Any, keeper: TimingKeeper) -> None:
         milliseconds, path = original(scheduling, mod, *args, **kwargs)
         keeper.keep(question, {"ms": _finite(milliseconds)}, timed=timed)
         return milliseconds, path
+
+
+def fuse_in_order(scheduler: Any) -> None:
+    """Inductor tries fusions as their compiles end, so the same timings can give other kernels in the next run.
+
+    It is told that there is nothing to wait for, as with one compile thread. Its workers still compile ahead.
+    """
+
+    @wrap(scheduler.Scheduler, "compile_kernel")
+    def compile_kernel(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        future, module = original(*args, **kwargs)
+        setattr(module, _COMPILING, future)
+        return None, module
 
 
 def serve_padding(pad_mm: Any, keeper: TimingKeeper) -> None:

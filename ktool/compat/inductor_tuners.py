@@ -201,7 +201,7 @@ def watch_sources(async_compile: Any, keeper: SourceKeeper) -> None:
         if (args or "device_str" in kwargs) and inductor_sources.kernel_name(source_code):
             keeper.loaded(source_code)
         elif kernel_name == "triton_" and keeper.has_fusion_time(source_code):
-            return async_compile.LambdaFuture(lambda: None)
+            return async_compile.LambdaFuture(lambda: None)  # see `fuse_in_order`, which keeps this from Inductor
         return original(pool, kernel_name, source_code, *args, **kwargs)
 
     def submit(original: Any, pool: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:

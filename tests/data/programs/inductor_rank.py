@@ -16,6 +16,7 @@ fake_tensor.init_gpu_context = lambda device: None
 fake_tensor.FakeTensorMode.avoid_device_init = property(lambda self: True)
 torch.accelerator.is_available = lambda: False
 torch._C._cuda_getCurrentRawStream = lambda device: 0
+from torch._dynamo import testing
 from torch._inductor import config, select_algorithm
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codecache import PyCodeCache
@@ -26,10 +27,9 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 device, mode = sys.argv[1:]
 config.coordinate_descent_tuning = mode == "descent"
 config.max_autotune_gemm = mode == "templates"
-config.benchmark_epilogue_fusion = config.epilogue_fusion = False
 config.test_configs.max_mm_configs = 3
-config.compile_threads = 2 if mode == "pool" else 1
-if mode == "pool":
+config.compile_threads = 2 if mode in ("pool", "templates") else 1
+if config.compile_threads > 1:
     AsyncCompile.wait_pool_ready()
 
 times = itertools.chain([5.0, 4.0, 3.0, 2.0], itertools.repeat(9.0))
@@ -48,6 +48,7 @@ def benchmark(*args, **kwargs):
 benchmarker.benchmark = benchmark
 select_algorithm.AlgorithmSelectorCache.autotune = lambda self, name, nodes, layout, makers, choices, **_: {
     choice: benchmark() for choice in choices}
+testing.rand_strided = lambda shape, strides, device, dtype: torch.empty_strided(shape, strides, dtype=dtype)
 CachingAutotuner.copy_args_to_cpu_if_needed = lambda *args, **kwargs: {}
 
 
