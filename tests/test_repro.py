@@ -43,7 +43,7 @@ def reproduce(ktool, variants):
 def instructions(assembly):
     """Without what names files, lines and functions."""
     lines = (line.partition("//")[0].partition(";")[0].strip() for line in assembly.splitlines())
-    return [line for line in lines if re.match(r"(@|[a-z]+[._])", line) and not line.startswith("compiled")]
+    return [line for line in lines if re.match(r"(@|[a-z]+[._])", line) and not line.startswith(("compiled", "warn"))]
 
 
 def assert_same_code(ktool, variants, results):

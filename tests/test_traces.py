@@ -98,9 +98,30 @@ def test_a_cache_folder_gives_the_gpus_keys_and_winners_for_the_model_that_is_na
 
 def test_winners_are_never_passed_off_as_another_targets(ktool):
     folder = ktool.folder / "cache"
-    shutil.copytree(FOLDER / "gg", folder / "gg")
+    for name in ("af", "rc"):
+        shutil.copytree(FOLDER / name, folder / name)
     ktool.compile(folder, "-t", "h200,a100")
     assert [(w["target"], w["device"]) for w in ktool.entries("--kind", "winner")] == [("sm_90", "NVIDIA H200")] * 2
+
+
+def test_what_this_torch_writes_gives_the_keys_of_its_run(ktool):
+    program = """
+        import json, no_gpu, torch._inductor.config, triton, triton.language as tl
+        from helpers import twice
+        @triton.jit
+        def double(x, out):
+            tl.store(out, twice(tl.load(x)))
+        def run(x):
+            double[(1,)](x.cumsum(0), out := torch.empty_like(x))
+            return out.sin()
+        torch._inductor.config.trace.enabled = True
+        print(json.dumps([kernel["key"] for kernel in no_gpu.torch_compile(run, 1024)]))
+    """
+    keys = set(ktool.serve(ktool.write("p.py", program)).json)
+    (debug,) = ktool.folder.glob("torch_compile_debug/*/torchinductor/*")
+    for trace in (ktool.folder / "inductor", debug / "output_code.py"):
+        assert {variant["key"] for variant in plan(ktool, trace, "-t", "sm_90")["variants"]} == keys
+    assert len(plan(ktool, debug / "fx_graph_runnable.py", "-t", "sm_90")["variants"]) == len(keys)
 
 
 def test_a_log_may_be_compressed_or_cut_off_or_have_no_launches(ktool):

@@ -32,9 +32,16 @@ def serve_graphs(module: Any, name: str, keeper: GraphKeeper) -> None:
         for entry in original(local, remote_cache, key):
             graph, content = entry[:2]
             # A cached graph brings its binaries and choices along unseen, so the store would never get them.
-            if not keeper.lacks(inductor_sources.kernels_in(getattr(graph, "source_code", ""))):
+            if not keeper.lacks(_kernels_of(graph)):
                 keeper.keep_graph(name, key, content)
                 yield entry
 
     wrap(cache, "iterate_over_candidates")(candidates)
     cache.iterate_over_candidates = staticmethod(cache.iterate_over_candidates)
+
+
+def _kernels_of(graph: Any) -> list[str]:
+    if sources := getattr(graph, "kernel_sources", None):  # from torch 2.16
+        return [text for _, text in sources.values() if inductor_sources.kernel_name(text)]
+    wrapper = getattr(graph, "source_code", "")
+    return inductor_sources.kernels_in(wrapper) if inductor_sources.is_wrapper(wrapper) else []

@@ -51,7 +51,7 @@ def launch(text: str, args: Sequence[Any]) -> None:
 def run_wrapper(text: str) -> None:
     from torch._inductor.codecache import PyCodeCache
 
-    module = PyCodeCache.load(inductor_sources.on_first_device(text))
+    module = PyCodeCache.load(inductor_sources.on_first_device(inductor_sources.with_kernels_as_strings(text)))
     with torch.no_grad():
         if hasattr(module, "get_args"):
             module.call(module.get_args())

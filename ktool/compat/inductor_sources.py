@@ -15,6 +15,11 @@ _HARNESS_INDEX = re.compile(r"(cuda:|_DeviceGuard\(|set_device\(|stream\(?)\d+")
 # These say where results are kept and what built them. They change neither the kernel nor its configs.
 _CIRCUMSTANCES = re.compile(r"'(backend_hash|autotune_(?:local|remote)_cache|force_disable_caches)': [\w']+")
 _KERNEL = re.compile(r"^@triton_heuristics\.\w+\(.*?^def (\w+)\(", re.MULTILINE | re.DOTALL)
+_KERNEL_AS_CODE = re.compile(
+    r"(?P<comment>^# (?:kernel|Original) path: .*\n(?:#.*\n)*)(?:import os\nfrom \S+ import cache_dir\n)?"
+    r"(?P<module>\nimport triton\n(?s:.*?))(?=^# (?:kernel|Original) path: |^async_compile\.wait\(|^def partition_)",
+    re.MULTILINE,
+)
 _IMPORTS = (
     "import triton, triton.language as tl; from torch._inductor.runtime import triton_helpers, triton_heuristics; "
     "from torch._inductor.runtime.triton_helpers import libdevice, math as tl_math; "
@@ -45,7 +50,7 @@ def with_imports(function: str, line: int) -> str:
 
 
 def is_wrapper(text: str) -> bool:
-    """Whether this is a graph's `output_code.py`, which holds its kernels as strings."""
+    """Whether this is a graph's `output_code.py`, which has its kernels and calls them."""
     return re.search(r"^async_compile = AsyncCompile\(\)", text, re.MULTILINE) is not None
 
 
@@ -55,9 +60,23 @@ def kernel_name(text: str) -> str | None:
     return found[1] if found and device_of(text).get("type") in ("cuda", "hip") else None
 
 
+def with_kernels_as_strings(wrapper: str) -> str:
+    """From torch 2.16, a wrapper has its kernels as code, renamed. What is compiled is still each one's own module."""
+
+    def as_string(found: re.Match[str]) -> str:
+        text = re.sub(r"filename=os\.path\.join\(cache_dir\(\), [^)]*\)", "filename=__file__", found["module"])
+        if not (bound := kernel_name(text)):
+            return found[0]
+        name = re.sub(r"_\d+$", "", bound) if "custom_kernel=True" in text else bound
+        text = re.sub(rf"(?<=\w)_{bound}\b", "", text).replace(f"def {bound}(", f"def {name}(")
+        return f"{found['comment']}{bound} = async_compile.triton({name!r}, {text.rstrip() + chr(10)!r})\n\n"
+
+    return _KERNEL_AS_CODE.sub(as_string, wrapper)
+
+
 def kernels_in(wrapper: str) -> list[str]:
     """The modules of a wrapper's kernels. Raises SyntaxError."""
-    calls = (node for node in ast.walk(ast.parse(wrapper)) if isinstance(node, ast.Call))
+    calls = (node for node in ast.walk(ast.parse(with_kernels_as_strings(wrapper))) if isinstance(node, ast.Call))
     sources = (call.args[1] for call in calls if getattr(call.func, "attr", "") == "triton" and len(call.args) > 1)
     texts = (source.value for source in sources if isinstance(source, ast.Constant))
     return [text for text in texts if isinstance(text, str) and kernel_name(text)]

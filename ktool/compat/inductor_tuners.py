@@ -196,13 +196,13 @@ class SourceKeeper(Protocol):
 
 def watch_sources(async_compile: Any, keeper: SourceKeeper) -> None:
     @wrap(async_compile.AsyncCompile, "triton")
-    def load(original: Any, pool: Any, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
-        # Only a graph's wrapper names the device. The other callers are about to time an alternative.
-        if (args or "device_str" in kwargs) and inductor_sources.kernel_name(source_code):
-            keeper.loaded(source_code)
-        elif kernel_name == "triton_" and keeper.has_fusion_time(source_code):
+    def load(original: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # A graph passes these by position. The callers that name them are about to time an alternative.
+        if len(args) > 1 and inductor_sources.kernel_name(args[1]):
+            keeper.loaded(args[1])
+        elif kwargs.get("kernel_name") == "triton_" and keeper.has_fusion_time(kwargs["source_code"]):
             return async_compile.LambdaFuture(lambda: None)  # see `fuse_in_order`, which keeps this from Inductor
-        return original(pool, kernel_name, source_code, *args, **kwargs)
+        return original(pool, *args, **kwargs)
 
     def submit(original: Any, pool: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
         if job is async_compile._worker_compile_triton:

@@ -60,7 +60,7 @@ def backend(graph, inputs):
 with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
     x = torch.empty(256, 256, device=device, dtype=torch.float16)
 torch.compile(lambda x: (x @ x).sin(), backend=backend, fullgraph=True)(x)
-wrapper = next(module for module in PyCodeCache.modules if hasattr(module, "call") and hasattr(module, "aten"))
+wrapper = next(module for module in PyCodeCache.modules if hasattr(module, "AsyncCompile"))
 chosen = {}
 for name, tuner in vars(wrapper).items():
     if isinstance(tuner, CachingAutotuner):

@@ -77,7 +77,7 @@ def torch_compile(function, *shapes, dtype=torch.float32):
 
     def backend(graph, inputs):
         compile_fx(graph, inputs)
-        return lambda *args: ()
+        return lambda *args: (None,)
 
     CachingAutotuner.precompile = load
     with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
