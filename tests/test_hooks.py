@@ -59,8 +59,8 @@ def test_hooks_get_from_a_build_and_from_serving_what_they_get_from_stock_triton
 
     ktool.forget_stock_caches()
     assert ktool.serve(script, "run", flags=["--strict"]).report["served"] == 2
-    as_a_hit = {"hit": True, "stages": ["cubin", "json"], "timed": 0}
-    assert seen(ktool) == [event | as_a_hit if event["event"] == "listener" else event for event in stock]
+    jit, inductor = ({"hit": True, "stages": ["cubin", "json", *assembly], "timed": 0} for assembly in ([], ["ptx"]))
+    assert seen(ktool) == [stock[0] | jit, stock[1], stock[2] | inductor, stock[3]]
 
 
 def parsed_by_tritonparse(ktool):

@@ -2,15 +2,24 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 from conftest import NOTHING, PROGRAMS, WORKLOADS, counts, keys_by_kernel, recorded_keys
+
+from ktool.store.entries import list_entries
+from ktool.store.records import Artifact
+from ktool.store.store import Store
 
 RANK, MIX, LLAMA = PROGRAMS / "inductor_rank.py", WORKLOADS / "compiled_mix.py", WORKLOADS / "compiled_llama.py"
 
 
 def plan(ktool, *args, target="h100", **options):
     return ktool("compile", "-t", target, "--dry-run", "--json", *args, **options).json
+
+
+def timings(ktool):
+    return [entry.record for entry in list_entries(Store(ktool.store)) if entry.record.kind == "timing"]
 
 
 def kinds(ktool):
@@ -110,6 +119,23 @@ def test_what_one_rank_tuned_serves_another_from_a_moved_store(ktool, mode):
     ktool.forget_stock_caches()
     other = ktool.serve(RANK, "cuda:0", mode, KTOOL_CACHE_DIR=moved, TEST_GPU="NVIDIA H200")
     assert other.report["trials"] == first.report["trials"]
+
+
+@pytest.mark.parametrize(("mode", "flags"), [("same shapes", []), ("multi", []), ("operator", ["--graphs"])])
+def test_other_choices_are_made_once_too(ktool, mode, flags):
+    first = ktool.serve(RANK, "cuda:0", mode, flags=flags)
+    assert first.report["trials"] >= 2
+    assert all(None not in timing.results.values() for timing in timings(ktool))
+    ktool.forget_stock_caches()
+    second = ktool.serve(RANK, "cuda:0", mode, flags=flags)
+    assert (second.json, counts(second)) == (first.json, NOTHING)
+
+
+def test_of_two_ranks_timings_the_first_stays(ktool):
+    store, first = Store(ktool.store), Artifact("timing", "mm", "sm_90", "GPU", "0" * 64, results={"mm": 1.0})
+    for timing in (first, replace(first, results={"mm": 2.0})):
+        store.put_artifact(timing, replace=False)
+    assert timings(ktool) == [first]
 
 
 def test_binaries_are_rebuilt_from_a_stores_sources_or_a_recording(ktool):

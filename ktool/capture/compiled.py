@@ -64,8 +64,8 @@ class CompiledPlanner:
             self._plans.append(replace(self._plan(tuner, None), is_extra=True))
         return guess(question)
 
-    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> None:
-        pass
+    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> dict[str, Any]:
+        return results
 
     def _plan(self, tuner: Any, args: Sequence[Any] | None) -> Plan:
         problem, configs, target = tuners_problem(tuner), list(tuner.configs), self._target

@@ -15,7 +15,13 @@ import torch
 
 from ktool.compat.disguise import CUDA, Disguise, is_host, undisguised
 from ktool.compat.imports import when_imported
-from ktool.compat.inductor_timings import TimingKeeper, serve_fusion_timings, serve_padding, serve_template_timings
+from ktool.compat.inductor_timings import (
+    TimingKeeper,
+    serve_fusion_timings,
+    serve_multi_kernel_timings,
+    serve_padding,
+    serve_template_timings,
+)
 from ktool.compat.patching import hide_from_dynamo, wrap
 
 _NEEDS_A_DRIVER = re.compile(r"NVIDIA driver|CUDA driver|CUDA error|No CUDA GPUs|HIP error|No HIP GPUs")
@@ -116,11 +122,12 @@ class CompileCapture:
 
     def _answer_timings(self) -> None:
         from torch._inductor import codecache
-        from torch._inductor.codegen import triton
+        from torch._inductor.codegen import multi_kernel, triton
         from torch._inductor.fx_passes import pad_mm
 
         serve_template_timings(codecache, self._watcher)
         serve_fusion_timings(triton, self._watcher)
+        serve_multi_kernel_timings(multi_kernel, self._watcher)
         serve_padding(pad_mm, self._watcher)
 
     def _run_generated_code(self) -> None:

@@ -17,6 +17,7 @@ INDUCTOR_POOL = "torch._inductor.async_compile"
 INDUCTOR_CACHES = "torch._inductor.codecache"
 INDUCTOR_CODEGEN = "torch._inductor.codegen.triton"
 INDUCTOR_SCHEDULER = "torch._inductor.scheduler"
+INDUCTOR_MULTI_KERNEL = "torch._inductor.codegen.multi_kernel"
 INDUCTOR_PADDING = "torch._inductor.fx_passes.pad_mm"
 INDUCTOR_BENCHMARKS = "torch._inductor.runtime.benchmarking"
 AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -26,7 +27,14 @@ _waiting: dict[str, list[Callable[[Any], None]]] = {
     name: []
     for name in (
         *("torch", DYNAMO_FRAMES, KERNEL_TRACING, AUTOGRAD_CACHE, INDUCTOR_TASKS, INDUCTOR_TUNER, INDUCTOR_POOL),
-        *(INDUCTOR_CACHES, INDUCTOR_CODEGEN, INDUCTOR_SCHEDULER, INDUCTOR_PADDING, INDUCTOR_BENCHMARKS),
+        *(
+            INDUCTOR_CACHES,
+            INDUCTOR_CODEGEN,
+            INDUCTOR_SCHEDULER,
+            INDUCTOR_MULTI_KERNEL,
+            INDUCTOR_PADDING,
+            INDUCTOR_BENCHMARKS,
+        ),
     )
 }
 _loading: set[str] = set()

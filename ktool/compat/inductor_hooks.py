@@ -111,4 +111,5 @@ def own_config(call: TuningCall, copy: Any) -> Any:
         same_options = (config.num_warps, config.num_stages) == (copy.num_warps, copy.num_stages)
         return same_options and config.kwargs.items() <= copy.kwargs.items()
 
-    return next(filter(is_original, call.configs), None)
+    # Before torch 2.16, the copy has no maxnreg.
+    return min(filter(is_original, call.configs), key=lambda config: config.maxnreg != copy.maxnreg, default=None)

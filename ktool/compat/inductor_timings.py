@@ -3,10 +3,12 @@
 import contextlib
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from ktool.compat import inductor_sources
 from ktool.compat.patching import wrap
@@ -28,8 +30,8 @@ class TimingKeeper(Protocol):
     def recall(self, question: Question) -> dict[str, Any] | None:
         """A result for each alternative, or None to have Inductor find out."""
 
-    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> None:
-        """If not `timed`, they come from Inductor's own cache."""
+    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> dict[str, Any]:
+        """Returns the results to go on with, which may be another rank's. If not `timed`, Inductor had them cached."""
 
 
 def fusion_question(text: str) -> Question:
@@ -37,9 +39,9 @@ def fusion_question(text: str) -> Question:
 
 
 def serve_template_timings(codecache: Any, keeper: TimingKeeper) -> None:
-    # Inductor asks first with every choice, and times only those that then compile. The rest are kept as failures,
+    # Inductor asks first with every choice, and times only those that then compile. The others are kept as failures,
     # so that a later run finds its first question answered and compiles none.
-    offered: dict[tuple[str, str], list[str]] = {}
+    offered: defaultdict[tuple[str, str], WeakKeyDictionary[Any, str]] = defaultdict(WeakKeyDictionary)
 
     @wrap(codecache.PersistentCache, "lookup")
     def lookup(
@@ -57,27 +59,22 @@ def serve_template_timings(codecache: Any, keeper: TimingKeeper) -> None:
         names = {choice: _name_of(choice, text) for choice, text in texts.items()}
         key = digest(inputs, hint_override, _matmul_settings())
         question = Question(op, key, tuple(names.values()), tuple(filter(None, texts.values())))
-        if benchmark is None:
-            offered[op, question.key] = list(question.alternatives)
-        if (results := keeper.recall(question)) is not None:
-            return {choice: _milliseconds(results[name]) for choice, name in names.items()}
-        timed = []
+        results = keeper.recall(question)
+        if results is None and benchmark is None:
+            offered[op, key].update(names)
+            return original(cache, choices, op, inputs, benchmark, hint_override)
+        if results is None:
+            timed = []
 
-        def time(choices: Any) -> Any:
-            timed.append(True)
-            return benchmark(choices)
+            def time(choices: Any) -> Any:
+                timed.append(True)
+                return benchmark(choices)
 
-        timings = original(cache, choices, op, inputs, benchmark and time, hint_override)
-        if benchmark:
-            failed = offered.pop((op, question.key), ()) if _is_final(choices) else ()
-            results = {name: _finite(timings[choice]) for choice, name in names.items()}
-            keeper.keep(question, dict.fromkeys(failed) | results, timed=bool(timed))
-        return timings
-
-
-def _is_final(choices: Sequence[Any]) -> bool:
-    """CUTLASS choices are timed in two rounds, and those left out of one have not failed."""
-    return not any("CUTLASS" in type(choice).__name__ for choice in choices)
+            timings = original(cache, choices, op, inputs, time, hint_override)
+            results = {name: None for choice, name in offered[op, key].items() if choice.failed}
+            results |= {name: _finite(timings[choice]) for choice, name in names.items()}
+            results = keeper.keep(question, results, timed=bool(timed))
+        return {choice: _milliseconds(results[name]) for choice, name in names.items()}
 
 
 def _text_of(choice: Any) -> str:
@@ -111,8 +108,7 @@ def serve_fusion_timings(codegen: Any, keeper: TimingKeeper) -> None:
             return _milliseconds(results["ms"]), mod.__file__
         timed = not Path(mod.__file__).with_suffix(".kernel_perf").exists()
         milliseconds, path = original(scheduling, mod, *args, **kwargs)
-        keeper.keep(question, {"ms": _finite(milliseconds)}, timed=timed)
-        return milliseconds, path
+        return _milliseconds(keeper.keep(question, {"ms": _finite(milliseconds)}, timed=timed)["ms"]), path
 
 
 def fuse_in_order(scheduler: Any) -> None:
@@ -126,6 +122,19 @@ def fuse_in_order(scheduler: Any) -> None:
         future, module = original(*args, **kwargs)
         setattr(module, _COMPILING, future)
         return None, module
+
+
+def serve_multi_kernel_timings(multi_kernel: Any, keeper: TimingKeeper) -> None:
+    """With `triton.multi_kernel`, a reduction is generated in several ways, and its first call times them."""
+
+    @wrap(multi_kernel.MultiKernelCall, "benchmark_sub_kernels")
+    def benchmark(original: Any, call: Any, /, *args: Any, **kwargs: Any) -> list[float]:
+        names = tuple(digest(tuner.fn.src, tuner.size_hints)[:16] for tuner in call.kernels)
+        question = Question("multi_kernel", digest(names), names)
+        if (results := keeper.recall(question)) is None:
+            measured = map(_finite, original(call, *args, **kwargs))
+            results = keeper.keep(question, dict(zip(names, measured, strict=True)), timed=True)
+        return [_milliseconds(results[name]) for name in names]
 
 
 def serve_padding(pad_mm: Any, keeper: TimingKeeper) -> None:

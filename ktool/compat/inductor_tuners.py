@@ -17,7 +17,7 @@ from ktool.variants import Config
 
 _MODELS_VARIABLE = "KTOOL_GPU_MODELS"
 # On the tuner itself, so that it comes back from a compile worker.
-_SETTLED, _TIMES = "_ktool_settled", "_ktool_times"
+_SETTLED, _TIMES, _LISTED = "_ktool_settled", "_ktool_times", "_ktool_listed"
 _REFINEMENTS = ("_combo_sequential_autotune", "coordinate_descent_tuning")
 
 
@@ -99,7 +99,8 @@ def serve_tuners(heuristics: Any, keeper: TunerKeeper) -> None:
     @wrap(tuners, "__init__")
     def create(original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
         original(tuner, *args, **kwargs)
-        if is_for_gpu(tuner) and (values := keeper.stored_config(tuner)) is not None:
+        is_pinned = tuner.configs is not kwargs.get("configs", tuner.configs)  # by `autotune_lookup_table`
+        if is_for_gpu(tuner) and not is_pinned and (values := keeper.stored_config(tuner)) is not None:
             tuner.configs = [live_config(values, tuner.configs)]
             setattr(tuner, _SETTLED, values)
 
@@ -138,7 +139,8 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
     @wrap(tuners, "autotune_to_one_config")
     def tune(original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
         is_last_step = is_for_gpu(tuner) and not _descends(tuner)
-        if is_last_step and (config := keeper.pick(tuner, [launcher.config for launcher in tuner.launchers], args)):
+        listed = vars(tuner)[_LISTED] = [launcher.config for launcher in tuner.launchers]
+        if is_last_step and (config := keeper.pick(tuner, listed, args)):
             tuner.launchers = [next(launcher for launcher in tuner.launchers if launcher.config is config)]
             tuner.reset_to_zero_args(*args, **kwargs)
             setattr(tuner, _SETTLED, config_values(config))
@@ -151,12 +153,12 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
         if hasattr(tuner, _SETTLED):
             start.config.found_by_coordesc = start.config.found_by_combo_autotune = True
             return start
-        results = list(tuner.compile_results)
         best = original(tuner, start, *args, **kwargs)
         if not is_for_gpu(tuner) or not hasattr(tuner, _TIMES):
             return best
-        others = [result for result in results if config_values(result.config) != config_values(best.config)]
-        config = keeper.pick(tuner, [best.config, *(result.config for result in others)], args)
+        listed = getattr(tuner, _LISTED, [start.config])
+        others = [config for config in listed if config_values(config) != config_values(best.config)]
+        config = keeper.pick(tuner, [best.config, *others], args)
         if config is None:
             announce(tuner, best.config, args)
             return best

@@ -56,6 +56,7 @@ def _hook(winners: "Chooser | None", inductor: "InductorServer | None") -> None:
     once_loaded(imports.INDUCTOR_CACHES, inductor_timings.serve_template_timings, inductor)
     once_loaded(imports.INDUCTOR_CODEGEN, inductor_timings.serve_fusion_timings, inductor)
     once_loaded(imports.INDUCTOR_SCHEDULER, inductor_timings.fuse_in_order)
+    once_loaded(imports.INDUCTOR_MULTI_KERNEL, inductor_timings.serve_multi_kernel_timings, inductor)
     once_loaded(imports.INDUCTOR_PADDING, inductor_timings.serve_padding, inductor)
     once_loaded(imports.INDUCTOR_CACHES, inductor_graphs.serve_graphs, "FxGraphCache", inductor)
     once_loaded(imports.AUTOGRAD_CACHE, inductor_graphs.serve_graphs, "AOTAutogradCache", inductor)

@@ -16,6 +16,7 @@ from ktool.settings import store_folder
 from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.targets import parse_target
+from ktool.variants import INDUCTOR
 
 
 def cache_for(request: Request) -> Any:
@@ -108,7 +109,8 @@ class _ServingCache(_UnservedCache):
         self._store.touch(binary)
         if binary.verdict and not binary.files:
             return binaries.recreate_error(binary.verdict.error, binary.verdict.message)
-        files = binaries.localised(self._store.read_files(binary, assembly=False))
+        # AOTInductor packages the assembly, and would not ask for it in a way that can be seen.
+        files = binaries.localised(self._store.read_files(binary, assembly=variant.consumer == INDUCTOR))
         files = binaries.rekeyed(files, binary.key, variant.key)
         paths = binaries.copy_into(self._stock, name, files)
         code = files[self._request.binary_extension]

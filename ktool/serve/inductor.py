@@ -26,6 +26,7 @@ class InductorServer:
     def __init__(self, chooser: "Chooser") -> None:
         """`chooser` has the winners of the user's own kernels, which go by their `key`."""
         self._chooser = chooser
+        self._renewed: set[str] = set()  # keys of the graphs that this run of `autotune` has made
 
     @property
     def _store(self) -> Store:
@@ -51,11 +52,17 @@ class InductorServer:
             call = inductor_hooks.traced_call(tuner, args)
             if call and (own := inductor_hooks.own_config(call, config)) and math.isfinite(time_us):
                 self._chooser.tuned(call, own, time_us, 0.0)
+                self.keep_for_graphs(tuner, config)
                 return
             problem, (_, device) = tuners_problem(tuner), _gpu_of(tuner)
             reason = why_no_winner(self._store, problem, device)
             report.note(report.MISS, kernel=problem.kernel, kind="winner", key=problem.key_on(device), reason=reason)
             self._keep_winner(tuner, inductor_tuners.config_values(config), time_us if math.isfinite(time_us) else None)
+
+    def keep_for_graphs(self, tuner: Any, config: Any) -> None:
+        """A stored graph is not traced again, so its copy of a user's kernel needs the winner under its own module."""
+        if _serves_graphs():
+            self._keep_winner(tuner, inductor_tuners.config_values(config), None)
 
     def _keep_winner(self, tuner: Any, config: Config, time_us: float | None) -> None:
         if self._store.writable:
@@ -88,24 +95,29 @@ class InductorServer:
 
     def recall(self, question: Question) -> dict[str, Any] | None:
         with report.harmless(f"look up the timings of {question.operator}"):
-            if os.environ.get(RETUNE_VARIABLE) != "all":
+            if not _retunes_all():
                 return stored_timings(self._store, question, current_device()[1])
         return None
 
-    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> None:
+    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> dict[str, Any]:
         with report.harmless(f"store the timings of {question.operator}"):
             target, device = current_device()
             key = digest(question.key, device)
             if timed:
                 reason = f"Inductor has not timed its alternatives for these inputs on {device}"
                 report.note(report.MISS, kernel=question.operator, kind=TIMING, key=key, reason=reason)
-            if self._store.writable:
-                slot = digest(sorted(results))
-                self._store.put_artifact(Artifact(TIMING, question.operator, target, device, key, slot, "", results))
+            # If all failed, the machine is the likelier cause.
+            if self._store.writable and (len(results) == 1 or set(results.values()) != {None}):
+                timing = Artifact(TIMING, question.operator, target, device, key, digest(sorted(results)), "", results)
+                # Ranks that went on with their own would each generate other kernels than the next run does.
+                self._store.put_artifact(timing, replace=_retunes_all())
+                return self.recall(question) or results
+        return results
 
     def stored_graphs(self, cache: str, key: str) -> list[bytes]:
         contents = []
-        for graph in self._graphs(cache, key):
+        # A graph has its choices made, and `autotune` is there to look at them.
+        for graph in () if RETUNE_VARIABLE in os.environ else self._graphs(cache, key):
             with report.harmless("read a graph"):
                 contents.append(self._store.read_blob(graph.content))
                 self._store.touch(graph)
@@ -116,6 +128,10 @@ class InductorServer:
     def keep_graph(self, cache: str, key: str, content: bytes) -> None:
         with report.harmless("store a graph"):
             if _serves_graphs() and self._store.writable and has_gpu():
+                if RETUNE_VARIABLE in os.environ and key not in self._renewed:
+                    self._renewed.add(key)
+                    for older in self._graphs(cache, key):
+                        self._store.path(older).unlink(missing_ok=True)
                 slot = digest_bytes(content)
                 if not any(graph.slot == slot for graph in self._graphs(cache, key)):
                     self._store.put_artifact(Artifact(GRAPH, cache, *current_device(), digest(key), slot), content)
@@ -142,6 +158,10 @@ def stored_timings(store: Store, question: Question, device: str) -> dict[str, A
 
 def _gpu_of(tuner: Any) -> tuple[str, str]:
     return target_name(tuner.device_props.cc), inductor_tuners.gpu_model(tuner.device_props.index)
+
+
+def _retunes_all() -> bool:
+    return os.environ.get(RETUNE_VARIABLE) == "all"
 
 
 def _serves_graphs() -> bool:

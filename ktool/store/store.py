@@ -5,13 +5,13 @@ under a shared lock that `prune` takes exclusively. Every read is checked agains
 """
 
 import contextlib
+import dataclasses
 import fcntl
 import gzip
 import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from ktool.digests import digest, digest_bytes
@@ -114,16 +114,23 @@ class Store:
         """Store `binary` with its files, given by extension, and return its record."""
         with self.writing():
             names = {ext: self._put_blob(data, ext, packed=ext in ASSEMBLY) for ext, data in files.items()}
-            binary = replace(binary, files=names, recipe=self._put_blob(recipe, "json") if recipe else "")
+            binary = dataclasses.replace(binary, files=names, recipe=self._put_blob(recipe, "json") if recipe else "")
             self._publish(self.path(binary), records.encode(binary))
         return binary
 
-    def put_artifact(self, artifact: Artifact, content: bytes = b"") -> None:
+    def put_artifact(self, artifact: Artifact, content: bytes = b"", *, replace: bool = True) -> None:
+        """Without `replace`, an intact one that is already there stays."""
         with self.writing():
             if content:
                 extension = "pickle" if artifact.kind == GRAPH else "py"
-                artifact = replace(artifact, content=self._put_blob(content, extension))
-            self._publish(self.path(artifact), records.encode(artifact))
+                artifact = dataclasses.replace(artifact, content=self._put_blob(content, extension))
+            path = self.path(artifact)
+            try:
+                if not replace and path.exists():
+                    self.read(path)
+            except DamageError:
+                replace = True
+            self._publish(path, records.encode(artifact), replace=replace)
 
     def put_winner(self, winner: Winner) -> None:
         with self.writing():
@@ -199,7 +206,7 @@ class Store:
         self._publish(self.blob_path(name), data)
         return name
 
-    def _publish(self, path: Path, data: bytes) -> None:
+    def _publish(self, path: Path, data: bytes, *, replace: bool = True) -> None:
         temporary = self.root / "tmp" / f"{uuid.uuid4().hex}.part"
         try:
             with temporary.open("wb") as file:
@@ -207,9 +214,21 @@ class Store:
                 file.flush()
                 os.fsync(file.fileno())
             path.parent.mkdir(parents=True, exist_ok=True)
-            temporary.replace(path)
+            if replace or not _linked(temporary, path):
+                temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def _linked(source: Path, path: Path) -> bool:
+    """Put `source` at `path` unless something is there. False if this file system has no links."""
+    try:
+        os.link(source, path)
+    except FileExistsError:
+        pass
+    except OSError:
+        return False
+    return True
 
 
 def _listing(folder: Path) -> list[os.DirEntry[str]]:

@@ -75,6 +75,8 @@ class ScriptWorker(BenchHost, WinnerServer, InductorServer):
             values = [candidate.config for candidate in plan.candidates]
             known = (winner for winner in self._standing(plan.problem) if winner.config in values)
             winner = next(known, None) or self._search(plan, subject, _entrants(plan, subject), tuner.fn)
+        if winner and tuner.custom_kernel and plan.problem.space:
+            self.keep_for_graphs(tuner, configs[values.index(winner.config)])
         return configs[values.index(winner.config)] if winner else None
 
     def _can_search(self) -> bool:

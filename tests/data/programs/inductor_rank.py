@@ -10,6 +10,7 @@ import sys
 os.environ |= {"TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0", "TORCHINDUCTOR_WORKER_START": "fork"}
 import no_gpu
 import torch
+import tuned
 from torch._subclasses import fake_tensor
 
 fake_tensor.init_gpu_context = lambda device: None
@@ -20,13 +21,15 @@ from torch._dynamo import testing
 from torch._inductor import config, select_algorithm
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codecache import PyCodeCache
+from torch._inductor.codegen.multi_kernel import MultiKernelCall
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.runtime import benchmarking
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 device, mode = sys.argv[1:]
 config.coordinate_descent_tuning = mode == "descent"
-config.max_autotune_gemm = mode == "templates"
+config.max_autotune_gemm = mode in ("templates", "same shapes")
+config.triton.multi_kernel = int(mode == "multi")
 config.test_configs.max_mm_configs = 3
 config.compile_threads = 2 if mode in ("pool", "templates") else 1
 if config.compile_threads > 1:
@@ -35,6 +38,12 @@ if config.compile_threads > 1:
 times = itertools.chain([5.0, 4.0, 3.0, 2.0], itertools.repeat(9.0))
 benchmarker = benchmarking.benchmarker
 benchmarker.__dict__["L2_cache_size"] = 0
+
+
+def arguments_of(tuner):
+    kinds = [kind for kind in tuner.triton_meta["signature"].values() if kind != "constexpr"]
+    kinds += tuner.inductor_meta.get("extra_launcher_args", ())
+    return [torch.empty(1, dtype=torch.float16) if kind.startswith("*") else 64 for kind in kinds]
 
 
 def benchmark(*args, **kwargs):
@@ -52,6 +61,12 @@ testing.rand_strided = lambda shape, strides, device, dtype: torch.empty_strided
 CachingAutotuner.copy_args_to_cpu_if_needed = lambda *args, **kwargs: {}
 
 
+@torch.library.triton_op("rank::double", mutates_args={})
+def double(x: torch.Tensor) -> torch.Tensor:
+    torch.library.wrap_triton(tuned.scale)[(1,)](x, out := torch.empty_like(x), 64, 1024)
+    return out
+
+
 def backend(graph, inputs):
     compile_fx(graph, inputs)
     return lambda *args: (None,)
@@ -59,13 +74,19 @@ def backend(graph, inputs):
 
 with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
     x = torch.empty(256, 256, device=device, dtype=torch.float16)
-torch.compile(lambda x: (x @ x).sin(), backend=backend, fullgraph=True)(x)
+functions = {"same shapes": lambda x: torch.addmm(x, x, x) + torch.addmm(x, x, x, alpha=2),
+             "multi": lambda x: x.softmax(-1), "operator": lambda x: double(x)}
+torch.compile(functions.get(mode, lambda x: (x @ x).sin()), backend=backend, fullgraph=True)(x)
 wrapper = next(module for module in PyCodeCache.modules if hasattr(module, "AsyncCompile"))
 chosen = {}
 for name, tuner in vars(wrapper).items():
-    if isinstance(tuner, CachingAutotuner):
-        kinds = [kind for kind in tuner.triton_meta["signature"].values() if kind != "constexpr"]
-        kinds += tuner.inductor_meta.get("extra_launcher_args", ())
-        tuner.run(*(torch.empty(1) if kind.startswith("*") else 65536 for kind in kinds), stream=0)
-        chosen[name] = no_gpu.launched[-1]["key"]
+    if isinstance(tuner, MultiKernelCall):
+        tuner._get_filtered_args = lambda args, index: arguments_of(tuner.kernels[index])
+        tuner.run(stream=0)
+    elif isinstance(tuner, CachingAutotuner):
+        tuner.run(*arguments_of(tuner), stream=0)
+        assert tuner.compile_results[0].kernel.asm.get("ptx")  # as AOTInductor asks for it
+    else:
+        continue
+    chosen[name] = no_gpu.launched[-1]["key"]
 print(json.dumps(chosen))
