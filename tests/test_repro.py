@@ -78,6 +78,19 @@ def test_aliased_callees_closures_and_dtype_globals(ktool):
     assert_same_code(ktool, variants, reproduce(ktool, variants))
 
 
+def test_a_gluon_kernel(ktool):
+    kernel = """
+        from triton.experimental import gluon
+        from triton.experimental.gluon import language as gl
+        @gluon.jit
+        def fill(x):
+            gl.store(x + gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])), 1.0)
+    """
+    flags = ["--arg", "x=fp32[128]", "-t", "sm_90", "--consumer", "jit", "--emit", "out"]
+    variants = ktool.compile(f"{ktool.write('k.py', kernel)}:fill", *flags)
+    assert_same_code(ktool, variants, reproduce(ktool, variants))
+
+
 def test_a_failure_names_the_command_even_if_it_is_not_stored(ktool):
     flags = ["--arg", "x=i32[1]", "--config", "MODE=2", "-t", "sm_90", "--consumer", "jit"]
     result = ktool("compile", PROGRAMS / "misbehaving.py:fill", *flags, code=1)

@@ -1,6 +1,8 @@
 """Whole torch.compile programs, with no GPU: capturing them, and keeping and serving what Inductor makes."""
 
+import json
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -75,6 +77,23 @@ def test_choices_that_need_timings_are_all_built_and_named(ktool):
     result = plan(ktool, MIX, "--", "templates")
     assert sum(variant["kernel"] == "triton_mm" for variant in result["variants"]) > 10
     assert "Inductor chooses among kernels by timing them" in result["warnings"][0]
+
+
+@pytest.mark.parametrize("line", ["torch.cuda.current_stream()", "with torch.cuda.stream(side): x = x + 1"])
+def test_a_graph_that_meets_a_stream_is_never_changed_silently(ktool, line):
+    script = f"""
+        import torch
+        torch._dynamo.config.suppress_errors = True
+        side = torch.cuda.Stream()
+        def run(x):
+            x = x.sin()
+            {line}
+            return x.cos()
+        torch.compile(run)(torch.randn(64, device="cuda"))
+    """
+    command = ktool.command("compile", ktool.write("s.py", script), "-t", "h100", "--dry-run", "--json")
+    result = json.loads(subprocess.run(command, env=ktool.environment, stdout=subprocess.PIPE).stdout)
+    assert "ktool run --record" in (result["errors"] + result["warnings"])[0]
 
 
 def test_a_graph_that_cannot_be_built_is_an_error_even_if_the_script_hides_it(ktool):

@@ -9,7 +9,7 @@ import pytest
 import zstandard
 from conftest import TRACES, WORKLOADS, keys_by_kernel, recorded_keys
 
-from ktool.traces.reading import read_trace
+from ktool.traces.reading import read_traces
 
 EXECUTION, LOG, RUNNABLE, FOLDER = (
     TRACES / name for name in ("execution_trace.json", "tritonparse.ndjson", "fx_graph_runnable.py", "inductor_cache")
@@ -135,10 +135,14 @@ def test_a_log_may_be_compressed_or_cut_off_or_have_no_launches(ktool):
     }
     for name, data in logs.items():
         (ktool.folder / name).write_bytes(data)
-        trace = read_trace(ktool.folder / name)
+        (trace,) = read_traces(ktool.folder / name)
         assert [kernel.name for kernel in trace.kernels] == ["triton_per_fused__fused_rms_norm_0"]
         assert (bool(trace.notes), bool(trace.obstacle)) == (name.startswith("cut"),) * 2
     assert "TRITON_TRACE_LAUNCH=1" in ktool("autotune", "cut.gz", code=2).err
+
+
+def test_a_folder_gives_every_trace_in_it():
+    assert {trace.path for trace in read_traces(TRACES)} == {TRACES, EXECUTION, RUNNABLE, FOLDER}
 
 
 def test_an_incomplete_trace_says_what_to_switch_on(ktool):
@@ -160,5 +164,7 @@ def test_an_incomplete_trace_says_what_to_switch_on(ktool):
         "compile", ktool.write("chrome.json", '{"traceEvents": []}'), "-t", "90"
     )
     assert "is not Python" in refusal("compile", ktool.write("cut.py", OUTPUT_CODE.read_text()[:6000]), "-t", "90")
+    assert "cut off" in refusal("compile", ktool.write("cut.py", RUNNABLE.read_text()[:4000]), "-t", "90")
+    assert "Unpack it" in refusal("compile", ktool.write("cache.tgz", ""), "-t", "90")
     assert "needs a GPU" in ktool("autotune", EXECUTION, code=4, CUDA_VISIBLE_DEVICES="").err
     assert not ktool.store.exists()

@@ -100,6 +100,8 @@ def build(
         for assignment, (submitted, messages) in zip(assignments, planners.map(carry_out, assignments), strict=True):
             collect(report, submitted, inductor_is_optional=assignment.inductor_is_optional)
             report.add(messages)
+            if not (submitted or messages.errors):
+                report.add(Messages(warnings=[f"{assignment.args[0]} has no kernel for that --consumer."]))
     return report
 
 
@@ -116,7 +118,10 @@ def _winners_of(plan: Plan, store: Store) -> Plan:
     if narrowed.candidates or len(plan.candidates) == 1:
         return narrowed if narrowed.candidates else plan
     device = target.name if target.any_model else target.device
-    return replace(plan, note=f"it has no winner for {problem.label} on {device}, so all its configs are built")
+    return replace(
+        plan,
+        note=f"it has no winner{problem.label and ' for '}{problem.label} on {device}, so all its configs are built",
+    )
 
 
 def _count_of_other_sizes(plans: list[Plan]) -> str:

@@ -1,5 +1,6 @@
 """Planning the kernels that torch.compile loads while a program is captured. This runs in a worker."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -46,10 +47,13 @@ class CompiledPlanner:
         self._imported[id(tuner)] = config
 
     def graph_failed(self, error: BaseException) -> None:
-        reason = short_reason(error).rstrip(".")
+        reason = textwrap.shorten(short_reason(error), 300).rstrip(".")
         message = f"{users_line()}: torch.compile cannot build this graph with no GPU ({reason}); {RECORDING_ROUTE}."
         if not any(reason in known for known in self._messages.errors):
             self._messages.errors.append(message)
+
+    def graph_broken(self) -> None:
+        self._warn(f"torch.compile splits a graph here that it may not split on the GPU; {RECORDING_ROUTE}")
 
     def recall(self, question: Question) -> dict[str, Any]:
         if (results := stored_timings(self._store, question, self._target.device)) is not None:

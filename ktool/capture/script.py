@@ -56,8 +56,8 @@ class Script:
 
     def capture(self, planner: "ScriptPlanner") -> None:
         self._execute(
-            f"With no GPU, kernels do not run and their outputs are zeros. Have the script skip that line when "
-            f"{CAPTURE_VARIABLE} is set, or {RECORDING_ROUTE}."
+            f"With no GPU, kernels do not run and their outputs are zeros. If that line works on a GPU, have the "
+            f"script skip it when {CAPTURE_VARIABLE} is set, or {RECORDING_ROUTE}."
         )
 
     def _execute(self, advice: str) -> None:

@@ -41,4 +41,6 @@ def route_custom_ops(disguise: Disguise, on_replaced_operator: Callable[[], None
 
         for backend in ("CPU", "Meta") if is_first else ():
             original(library, name, dispatch, backend, allow_override=True)
+        if key == _GENERIC:  # an operator with no tensor argument has no other way in
+            original(library, name, function, key, allow_override=True)
         return None

@@ -23,8 +23,10 @@ from ktool.compat.inductor_timings import (
     serve_template_timings,
 )
 from ktool.compat.patching import hide_from_dynamo, wrap
+from ktool.compat.torch_cuda import DeviceProperties
 
 _NEEDS_A_DRIVER = re.compile(r"NVIDIA driver|CUDA driver|CUDA error|No CUDA GPUs|HIP error|No HIP GPUs")
+_MEETS_A_STAND_IN = re.compile(r"ktool|\b(torch\.)?(cuda|accelerator)\.\w*(stream|event)", re.IGNORECASE)
 
 
 class CompileWatcher(TimingKeeper, Protocol):
@@ -34,6 +36,9 @@ class CompileWatcher(TimingKeeper, Protocol):
 
     def graph_failed(self, error: BaseException) -> None:
         """The program, or Dynamo, may catch `error` and go on without the graph."""
+
+    def graph_broken(self) -> None:
+        """Dynamo has met something that only stands in for the GPU's, and splits the graph there."""
 
 
 class CompileCapture:
@@ -57,7 +62,16 @@ class CompileCapture:
             _set_modes(stack)
 
     def _watch_dynamo(self, convert_frame: Any) -> None:
-        wrap(convert_frame, "_compile")(self._while_compiling)
+        @wrap(convert_frame, "_compile")
+        def compile_frame(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            errors = torch._dynamo.exc
+            try:
+                return self._while_compiling(original, *args, **kwargs)
+            except Exception as error:
+                # Dynamo's other errors are about the program, and the GPU would see them too.
+                if isinstance(error, errors.InternalTorchDynamoError | AssertionError):
+                    self._watcher.graph_failed(error)
+                raise
 
     def _while_compiling(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self.compiling():
@@ -75,9 +89,11 @@ class CompileCapture:
             self._run_generated_code()
 
     def _show_cuda_tensors(self) -> None:
-        from torch._dynamo import guards
+        from torch._dynamo import guards, utils
         from torch._inductor.fx_passes import joint_graph
         from torch._subclasses import fake_tensor, meta_utils
+
+        utils.common_constant_types.add(DeviceProperties)
 
         @wrap(meta_utils.MetaTensorDescriber, "describe_tensor")
         def describe(original: Any, describer: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -97,19 +113,25 @@ class CompileCapture:
                 return original(folder, node)
 
     def _watch_for_failures(self) -> None:
-        from torch._dynamo import utils
+        from torch._dynamo import exc, utils
         from torch._inductor import compile_fx
 
         def compile_graph(original: Any, /, *args: Any, **kwargs: Any) -> Any:
             try:
                 return self._while_compiling(original, *args, **kwargs)
             except Exception as error:
-                if not isinstance(error, torch._dynamo.exc.RestartAnalysis):
+                if not isinstance(error, exc.RestartAnalysis):
                     self._watcher.graph_failed(error)
                 raise
 
         wrap(compile_fx, "compile_fx")(compile_graph)
         wrap(compile_fx, "compile_fx_backward")(compile_graph)  # it is put off until the backward pass
+
+        @wrap(exc.Unsupported, "__init__")
+        def break_graph(original: Any, error: Any, message: Any = "", /, *args: Any, **kwargs: Any) -> None:
+            original(error, message, *args, **kwargs)
+            if _MEETS_A_STAND_IN.search(re.sub(r"\S*/\S*", "", str(message))):
+                self._watcher.graph_broken()
 
         @wrap(utils, "run_node")
         def trace_operator(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -145,6 +167,11 @@ class CompileCapture:
             setattr(runtime, name, lambda *args, **kwargs: None)
         compile_fx.cudagraphify = lambda model, *args, **kwargs: model
 
+        # Checkpointed blocks call their random operators through this, which insists on CUDA.
+        with_rng, select = torch._prims.rng_prims.graphsafe_run_with_rng_state, torch._C.DispatchKey.BackendSelect
+        with_rng.py_kernels.pop(select)
+        with_rng.py_impl(select)(self._disguise.around(_without_rng))
+
         @wrap(CachingAutotuner, "run")
         def run(original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
             self._watcher.kernel_launched(tuner, args)
@@ -158,6 +185,10 @@ class _OnTheCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def _allocate_on_the_host(shape: Any, strides: Any, dtype: Any) -> Any:
     return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
+def _without_rng(operator: Any, *args: Any, rng_state: Any = None, **kwargs: Any) -> Any:
+    return operator(*args, **kwargs)
 
 
 def _no_accelerator() -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental import _config as fx_config
 
 from ktool.compat.disguise import Disguise, is_host, map_tensors, mark, tensors_in
 
@@ -22,6 +23,7 @@ class MetaDisguise(Disguise):
         """`on_read` is called when the program reads values that do not exist, and is given zeros."""
         super().__init__()
         self._on_read = on_read
+        fx_config.meta_nonzero_assume_all_nonzero = True
 
     def is_truly_meta(self, tensor: Any) -> bool:
         return False

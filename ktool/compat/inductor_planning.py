@@ -6,6 +6,7 @@ be had by running it. It runs here on fake CUDA tensors, and stops before it wou
 
 import functools
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -71,6 +72,10 @@ def short_reason(error: BaseException) -> str:
     """The line that matters in one of Dynamo's long messages."""
     error = getattr(error, "inner_exception", error)
     lines = [line.strip() for line in describe(error).splitlines()]
+    if failed_call := re.search(
+        r"Dynamo failed to run FX node with fake tensors: \w+ ([^(]*)\(.*: got (.*)", " ".join(lines)
+    ):
+        return f"{failed_call[1]} raised {failed_call[2]}"
     explained = [line.removeprefix("Explanation: ") for line in lines if line.startswith("Explanation: ")]
     return (explained or lines)[0].removeprefix("Encountered triton kernel unsupported feature: ")
 

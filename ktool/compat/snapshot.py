@@ -120,6 +120,7 @@ class Writer:
                 "module": function.__module__,
                 "is_closure": bool(function.fn.__closure__),
                 "jit": {option: plain(getattr(function, option)) for option in _JIT_OPTIONS} if is_jit else None,
+                "is_gluon": is_jit and function.is_gluon(),
                 "scope": scope,
             }
         return name
@@ -222,6 +223,8 @@ def _define(written: dict[str, Any], scope: dict[str, Any]) -> Any:
     (python,) = defined.values()
     if written.get("is_python"):
         return python
+    if written.get("is_gluon"):
+        return importlib.import_module("triton.experimental.gluon").jit(python, **written["jit"])
     return ConstexprFunction(python) if written["jit"] is None else JITFunction(python, **written["jit"])
 
 

@@ -29,10 +29,15 @@ def pretend(target: Target) -> None:
     _replace_functions()
 
 
+class DeviceProperties(types.SimpleNamespace):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.name)
+
+
 def _properties() -> Any:
     shared = _target.shared_memory or 1 << 30
     is_cuda = _target.backend == "cuda"
-    return types.SimpleNamespace(
+    return DeviceProperties(
         name=_target.device,
         gcnArchName=_target.device if is_cuda else _target.name,
         major=_target.capability[0],

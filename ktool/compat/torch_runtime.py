@@ -63,14 +63,22 @@ class Generator(_CpuGenerator, metaclass=_AnyGenerator):  # type: ignore[misc,va
         return _CpuGenerator()
 
 
-class _PhiloxState(_Inert):
+class _PhiloxState(_CpuGenerator):  # type: ignore[misc,valid-type]
     """CUDA's default generator, whose seed and offset some kernels are given."""
 
-    def __init__(self) -> None:
-        self._seed = self._offset = 0
+    device = CUDA
+    _seed = _offset = 0
 
-    def manual_seed(self, seed: int) -> None:
+    def manual_seed(self, seed: int) -> "_PhiloxState":
         self._seed, self._offset = seed % (1 << 63), 0
+        return self
+
+    def clone_state(self) -> "_PhiloxState":
+        clone = _PhiloxState()
+        clone._seed, clone._offset = self._seed, self._offset
+        return clone
+
+    graphsafe_get_state = clone_state
 
     def initial_seed(self) -> int:
         return self._seed
@@ -110,7 +118,9 @@ def pretend_to_run(target: Target) -> None:
         answer_with(module, {name: answer for name, answer in shared.items() if hasattr(module, name)})
     answer_with(torch.cuda.nvtx, dict.fromkeys(["range_push", "range_pop", "mark"], lambda: 0))
     answer_with(torch.Tensor, {"record_stream": lambda: None})
-    answer_with(torch._C, {"_cuda_getCurrentRawStream": lambda: 0})
+    answer_with(
+        torch._C, {"_cuda_getCurrentRawStream": lambda: 0, "_accelerator_getDefaultGenerator": lambda: generator}
+    )
     torch.cuda.Stream = torch.cuda.ExternalStream = Stream
     torch.cuda.Event, torch.cuda.CUDAGraph, torch.Generator = Event, Graph, Generator
     torch.cuda.default_generators = (generator,)

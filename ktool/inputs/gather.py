@@ -14,7 +14,7 @@ from ktool.inputs.manifest import read_manifest
 from ktool.inputs.scripts import CHECK_FIELDS, checks_in, script
 from ktool.settings import default_manifest
 from ktool.traces.inductor import InductorTrace, Trace, distinct
-from ktool.traces.reading import read_trace
+from ktool.traces.reading import read_traces
 
 
 @dataclass
@@ -63,8 +63,8 @@ def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, scr
         loose.scripts.append(script(["-m", module, *script_args], Path.cwd(), flags))
     for item in inputs or ([] if module else [_default_input()]):
         path = Path(item) / "ktool.toml" if (Path(item) / "ktool.toml").is_file() else Path(item)
-        if path.exists() and path.suffix != ".toml" and (trace := read_trace(path)):
-            loose.traces.append(replace(trace, checks=checks_in(flags)))
+        if path.exists() and path.suffix != ".toml" and (traces := read_traces(path)):
+            loose.traces += [replace(trace, checks=checks_in(flags)) for trace in traces]
         elif path.is_dir():
             raise InputError(f"{path}: this folder has no ktool.toml, no kernel of Inductor's and no tritonparse log.")
         elif not path.is_file() and ":" in item:

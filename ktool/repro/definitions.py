@@ -18,7 +18,7 @@ class Definitions:
         self.blocks: list[str] = []
         self._functions = functions
         self._variables: dict[str, str] = {}  # of the functions and enums that have been written
-        self._taken = dict.fromkeys(reserved, "") | {name: name for name in _SHORT_NAMES.values()}
+        self._taken = dict.fromkeys(reserved, "") | {name: name for name in (*_SHORT_NAMES.values(), "gluon")}
 
     def spell(self, value: Any) -> str:
         match value:
@@ -50,6 +50,9 @@ class Definitions:
                 return f"{kind}.{member}" if member else kind
             case {"function": name}:
                 return self._variables.get(name) or self._define(name)
+            case {"import": "triton.experimental.gluon", "name": None}:
+                self.imports.add("from triton.experimental import gluon")
+                return "gluon"
             case {"import": module, "name": name}:
                 self.imports |= set() if module in _SHORT_NAMES else {f"import {module}"}
                 return ".".join(filter(None, [_SHORT_NAMES.get(module, module), name]))
@@ -80,7 +83,8 @@ class Definitions:
         scope = {variable: self.spell(value) for variable, value in read.items()}
         scope |= {variable: own for variable in written["scope"] if variable not in read}
         code = written["source"].strip()
-        code = code if written.get("is_python") else f"{_decorator(written['jit'])}\n{code}"
+        code = code if written.get("is_python") else f"{_decorator(written)}\n{code}"
+        self.imports |= {"from triton.experimental import gluon"} if written.get("is_gluon") else set()
         is_free = own not in self._taken and own not in read
         if is_free and all(self._taken.get(variable, value) == value for variable, value in scope.items()):
             fresh = {variable: value for variable, value in scope.items() if variable not in self._taken}
@@ -101,8 +105,9 @@ class Definitions:
         return self._variables.setdefault(name, variable)
 
 
-def _decorator(options: Mapping[str, Any] | None) -> str:
+def _decorator(written: Mapping[str, Any]) -> str:
+    options, language = written["jit"], "gluon" if written.get("is_gluon") else "triton"
     if options is None:
         return "@triton.constexpr_function"
     given = ", ".join(f"{name}={value!r}" for name, value in options.items() if value)
-    return f"@triton.jit({given})" if given else "@triton.jit"
+    return f"@{language}.jit({given})" if given else f"@{language}.jit"

@@ -12,6 +12,8 @@ from ktool.variants import INDUCTOR
 _OWN_NAMES = ("TARGET", "CONFIG", "SIGNATURE", "CONSTANTS", "ATTRS", "OPTIONS", "GRID", "KERNEL", "arguments", "main")
 _HELPER_NAMES = ("tensor", "module", "os", "types", "collections", "enum", "ASTSource", "GPUTarget", "TensorDescriptor")
 
+_GLUON_SOURCE = "from triton.experimental.gluon._runtime import GluonASTSource as ASTSource"
+
 _MODULE = '''\
 def module(name, attributes):
     """In place of one of the program's own modules."""
@@ -67,8 +69,10 @@ def write_script(binary: Binary, recipe: dict[str, Any]) -> str:
     definitions.imports |= {"import types"} if recipe["asks_for_target"] else set()
     # Without the first, Triton's own cache could answer with a binary of an older constant.
     environment = {"TRITON_ALWAYS_COMPILE": "1"} | binary.variant.environment
+    is_gluon = recipe["functions"][recipe["kernel"]["function"]].get("is_gluon")
+    source = _GLUON_SOURCE if is_gluon else "from triton.compiler import ASTSource"
     imports = ["import torch", "import triton", "import triton.language as tl", *sorted(definitions.imports)]
-    imports += ["from triton.backends.compiler import GPUTarget", "from triton.compiler import ASTSource"]
+    imports += ["from triton.backends.compiler import GPUTarget", source]
     head = [_docstring(binary, no_launch), "import os", f"os.environ.update({environment})", "\n".join(imports)]
     blocks = ["\n\n".join(head), *[_MODULE] * has_modules, *definitions.blocks, settings, *launch]
     return "\n\n\n".join([*blocks, "\n".join(["def main():", *main]), 'if __name__ == "__main__":\n    main()\n'])

@@ -14,7 +14,7 @@ from ktool.traces.inductor_files import read_text
 _SHAPES = "Profile with record_shapes=True"
 _SOURCES = (
     "Record it with ExecutionTraceObserver().set_extra_resource_collection(True), or with "
-    "ENABLE_PYTORCH_EXECUTION_TRACE_EXTRAS=1, and keep that folder beside the trace."
+    "ENABLE_PYTORCH_EXECUTION_TRACE_EXTRAS=1, and keep that folder beside the trace, under that name."
 )
 _DTYPES = {
     "c10::Half": "float16",

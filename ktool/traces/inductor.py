@@ -109,10 +109,12 @@ class InductorTrace(Trace):
         for text, config in found.items():
             planner.compiled.import_winner(tuners[text], config)
         left = (
-            f" {len(self.best_configs) - len(found)} fit no one kernel." if len(found) < len(self.best_configs) else ""
+            f" {len(self.best_configs) - len(found)} could not be read, or matched to one kernel."
+            if len(found) < len(self.best_configs)
+            else ""
         )
         planner.said.notes.append(
-            f"{self}: {count(len(found), 'best config')} taken as unchecked winners on {self.measured_on}.{left}"
+            f"{self}: its best configs give {count(len(found), 'unchecked winner')} on {self.measured_on}.{left}"
         )
 
 

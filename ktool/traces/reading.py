@@ -14,17 +14,21 @@ from ktool.store.store import MARKER
 from ktool.traces.execution import is_execution_trace, read_execution_trace
 from ktool.traces.inductor import Trace
 from ktool.traces.inductor_files import read_modules, read_store, read_text
-from ktool.traces.runnable import RunnableGraph, is_runnable_graph
+from ktool.traces.runnable import is_runnable_graph, read_runnable_graph
 from ktool.traces.tritonparse import is_tritonparse_log, read_tritonparse
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 
-def read_trace(path: Path) -> Trace | None:
-    """None if `path` is something else."""
-    if path.is_dir():
-        return _read_folder(path)
+def read_traces(path: Path) -> list[Trace]:
+    """Those in a file or a folder. Empty if `path` is something else."""
+    return _read_folder(path) if path.is_dir() else list(filter(None, [_read_file(path)]))
+
+
+def _read_file(path: Path) -> Trace | None:
     start = _start_of(path)
+    if path.suffix in (".tar", ".tgz", ".xz", ".bz2", ".zip") or path.name.endswith(".tar.gz"):
+        raise InputError(f"{path}: this is an archive. Unpack it first; only a log or a trace may be gzip or zstd.")
     if is_tritonparse_log(start):
         return read_tritonparse(path, [(path, _lines(path))])
     if is_execution_trace(start):
@@ -33,17 +37,22 @@ def read_trace(path: Path) -> Trace | None:
         raise InputError(f"{path}: a profiler's timeline has no kernel sources. Record an execution trace instead.")
     text = read_text(path)
     if is_runnable_graph(text):
-        return RunnableGraph(path, text)
+        return read_runnable_graph(path, text)
     if inductor_sources.is_wrapper(text) and not inductor_sources.kernel_name(text):
         raise InputError(f"{path}: this graph has no Triton kernel for a GPU. Give one that was compiled for CUDA.")
     return read_modules(path)
 
 
-def _read_folder(folder: Path) -> Trace | None:
+def _read_folder(folder: Path) -> list[Trace]:
     if (folder / MARKER).is_file():
-        return read_store(folder)
-    logs = [file for file in sorted(folder.glob("*.ndjson*")) if is_tritonparse_log(_start_of(file))]
-    return read_tritonparse(folder, ((log, _lines(log)) for log in logs)) if logs else read_modules(folder)
+        return [read_store(folder)]
+    starts = {file: _start_of(file) for file in sorted(folder.glob("*json*")) if file.is_file()}
+    logs = [(file, _lines(file)) for file, start in starts.items() if is_tritonparse_log(start)]
+    files = [file for file, start in starts.items() if is_execution_trace(start)]
+    files += [file for file in sorted(folder.glob("*.py")) if is_runnable_graph(read_text(file))]
+    caches = [inner for inner in sorted(folder.iterdir()) if len(inner.name) > 2 and any(inner.glob("??/c*.py"))]
+    found = [read_tritonparse(folder, logs) if logs else None, *map(_read_file, files)]
+    return list(filter(None, [*found, *map(read_modules, [folder, *caches])]))
 
 
 def _start_of(path: Path) -> bytes:

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ktool.errors import KtoolError, failure_in_user_code
+from ktool.errors import InputError, KtoolError, failure_in_user_code
 from ktool.traces.inductor import Trace
 
 if TYPE_CHECKING:
@@ -17,7 +18,13 @@ _LOSSY = (
 
 
 def is_runnable_graph(text: str) -> bool:
-    return all(re.search(f"^{start}", text, re.MULTILINE) for start in (r"class Repro\(", r"def load_args\("))
+    return re.search(r"^isolate_fails_code_str = |^load_args\._version = ", text, re.MULTILINE) is not None
+
+
+def read_runnable_graph(path: Path, text: str) -> "RunnableGraph":
+    if not re.search(r"^mod = ", text, re.MULTILINE):
+        raise InputError(f"{path}: it ends before its graph does. The file may be cut off; copy it again.")
+    return RunnableGraph(path, text)
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,35 @@ def templates():
     return torch.compile(lambda a, b: ((a @ b).relu() * bias).softmax(-1), mode="max-autotune-no-cudagraphs")(a, b)
 
 
-for name in sys.argv[1:] or ["dynamic", "graphs", "breaks", "functions", "optimiser", "convolution", "attention"]:
+def recomputed():
+    def block(q):
+        sms = torch.cuda.get_device_properties(q.device).multi_processor_count
+        return F.dropout(F.scaled_dot_product_attention(q.sin(), q, q, is_causal=True).cos() * sms)
+
+    q = rand(2, 4, 128, 64, dtype=torch.bfloat16, grad=True)
+    torch.compile(lambda q: checkpoint(block, q, use_reentrant=False), fullgraph=True)(q).sum().backward()
+    return q.grad
+
+
+def compiled_step():
+    model = nn.Linear(64, 64).cuda()
+    adam = torch.optim.AdamW(model.parameters())
+    step = torch.compile(lambda: adam.step())
+    for _ in range(2):
+        model(rand(8, 64)).sum().backward()
+        step()
+    return model.weight
+
+
+def flexible():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    q = rand(2, 4, 256, 64, dtype=torch.float16, grad=True)
+    torch.compile(flex_attention)(q, q * 2, q * 3, lambda score, b, h, i, j: score + (i - j) * 0.01).sum().backward()
+    return q.grad
+
+
+for name in sys.argv[1:] or ["dynamic", "graphs", "breaks", "functions", "optimiser", "convolution", "attention",
+                             "recomputed", "compiled_step", "flexible"]:
     torch.manual_seed(7)
     print(name, f"{globals()[name]().float().abs().sum().item():.4e}")
