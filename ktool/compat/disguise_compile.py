@@ -188,7 +188,7 @@ def _allocate_on_the_host(shape: Any, strides: Any, dtype: Any) -> Any:
 
 
 def _without_rng(operator: Any, *args: Any, rng_state: Any = None, **kwargs: Any) -> Any:
-    return operator(*args, **kwargs)
+    return operator(*(torch.device("cpu") if isinstance(value, torch.device) else value for value in args), **kwargs)
 
 
 def _no_accelerator() -> bool:
