@@ -42,6 +42,7 @@ def test_a_script_yields_exactly_the_keys_that_a_gpu_asked_for(ktool, name, tens
     [
         ("compiled_mix", [MIX, "--", "dynamic", "graphs", "breaks", "functions", "optimiser", "convolution"]),
         ("compiled_attention", [MIX, "--", "attention"]),
+        ("compiled_more", [MIX, "--", "recomputed", "compiled_step", "flexible"]),
         ("compiled_llama", [LLAMA]),
         ("compiled_llama_train", [LLAMA, "--", "--train"]),
     ],

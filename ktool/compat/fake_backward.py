@@ -10,7 +10,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.autograd.function import BackwardCFunction
+from torch.autograd.function import BackwardCFunction, FunctionCtx
+
+from ktool.compat.patching import wrap
+
+_WANTS_ZEROS = "_ktool_wants_zeros"
+
+
+@wrap(FunctionCtx, "set_materialize_grads")
+def _note_materialising(original: Any, context: Any, value: bool) -> None:
+    """torch has no way to read this setting back."""
+    original(context, value)
+    setattr(context, _WANTS_ZEROS, value)
 
 
 def gradients(
@@ -74,16 +85,21 @@ def _call(node: Any, arrived: dict[int, Any]) -> Sequence[Any]:
     if not isinstance(node, BackwardCFunction):
         results = node(*given)
         return results if isinstance(results, tuple) else (results,)
-    # A Python function gets zeros for what is missing, and answers for every argument, tensor or not.
-    device = next((gradient.device for gradient in arrived.values()), None)
-    given = [
-        torch.zeros(wanted.shape, dtype=wanted.dtype, device=device) if gradient is None else gradient
-        for gradient, wanted in zip(given, node._input_metadata, strict=True)
-    ]
-    results = node.apply(*given)
+    if getattr(node, _WANTS_ZEROS, True):
+        device = next((gradient.device for gradient in arrived.values()), None)
+        outputs = zip(given, node._input_metadata, strict=True)
+        given = [_zeros(output, device) if gradient is None else gradient for gradient, output in outputs]
+    results = node.apply(*given)  # one for every argument, tensor or not
     results = results if isinstance(results, tuple) else (results,)
     needed = (result for result, is_needed in zip(results, node.needs_input_grad, strict=False) if is_needed)
     return [None if target is None else next(needed) for target, _ in node.next_functions]
+
+
+def _zeros(output: Any, device: Any) -> Any:
+    try:
+        return torch.zeros(output.shape, dtype=output.dtype, device=device)
+    except RuntimeError:  # an output that has no gradient is not described
+        return None
 
 
 def _conformed(gradient: Any, wanted: Any) -> Any:

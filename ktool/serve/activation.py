@@ -47,7 +47,7 @@ def _hook(winners: "Chooser | None", inductor: "InductorServer | None") -> None:
     inductor = inductor or InductorServer(winners)
     handle_requests(cache_for)
     autotuning.install(winners)
-    watch_host_builds(lambda name: report.warn(f"Triton built its host module {name} with the C compiler"))
+    watch_host_builds(lambda name: report.warn(f"{report.HOST_BUILD} {name} with the C compiler"))
     once_loaded(imports.INDUCTOR_TASKS, inductor_hooks.keep_tritons_ptxas)
     once_loaded(imports.KERNEL_TRACING, inductor_hooks.narrow_traced_kernels, winners)
     once_loaded(imports.INDUCTOR_TUNER, inductor_tuners.serve_tuners, inductor)

@@ -25,6 +25,8 @@ MISS = "miss"
 WARNING = "warning"
 BLIND = "blind"  # ktool could not watch a process, so its counts are not to be trusted
 
+HOST_BUILD = "Triton built its host module"
+
 _warned: set[str] = set()
 
 

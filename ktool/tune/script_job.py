@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ktool.capture.script import Program
 from ktool.errors import KtoolError
-from ktool.serve.report import EVENTS_VARIABLE, read_report
+from ktool.serve.report import EVENTS_VARIABLE, HOST_BUILD, read_report
 from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
 from ktool.store.records import Winner
 from ktool.tune.questions import Reuse, Tune
@@ -39,7 +39,7 @@ class ScriptTuning:
             self._rig.close()
         report = read_report(self._events)
         self.compiled, self.trials = report.compiled, report.trials
-        self.notes += report.warnings
+        self.notes += [warning for warning in report.warnings if not warning.startswith(HOST_BUILD)]
         for served in report.winners_served:
             for winner in filter(lambda w: w.search, self._tools.store.winners(served["kernel"], served["key"])):
                 self.findings.setdefault(winner.key, Finding.reusing(winner))
