@@ -141,6 +141,15 @@ def test_a_log_may_be_compressed_or_cut_off_or_have_no_launches(ktool):
     assert "TRITON_TRACE_LAUNCH=1" in ktool("autotune", "cut.gz", code=2).err
 
 
+def test_an_execution_trace_may_be_reformatted_or_cut_off(ktool):
+    shutil.copytree(TRACES / "execution_trace_resources", ktool.folder / "t_resources")
+    text = EXECUTION.read_text()
+    (expected,) = read_traces(EXECUTION)
+    for changed in (json.dumps(json.loads(text), indent=4, sort_keys=True), text[: text.rindex('"ctrl_deps"')]):
+        (trace,) = read_traces(ktool.write("t.JSON", changed))
+        assert trace.calls == expected.calls
+
+
 def test_a_folder_gives_every_trace_in_it():
     assert {trace.path for trace in read_traces(TRACES)} == {TRACES, EXECUTION, RUNNABLE, FOLDER}
 

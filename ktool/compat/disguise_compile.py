@@ -6,7 +6,6 @@ then runs on the disguised tensors with its kernels skipped, as far as the progr
 
 import contextlib
 import dataclasses
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -44,13 +43,16 @@ class CompileWatcher(TimingKeeper, Protocol):
 class CompileCapture:
     def __init__(self, disguise: Disguise, watcher: CompileWatcher) -> None:
         self._disguise, self._watcher = disguise, watcher
+        self._is_prepared = False  # that takes seconds, which a program with no torch.compile is spared
         hide_from_dynamo(Disguise.__torch_function__)
         when_imported("torch._dynamo.convert_frame", self._watch_dynamo)
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
         """Inside this block, fake tensors take the place of the disguise."""
-        self._prepare()
+        if not self._is_prepared:
+            self._is_prepared = True
+            self._prepare()
         stack = torch.overrides._get_current_function_mode_stack()
         _set_modes([mode for mode in stack if mode is not self._disguise])
         outer = self._disguise.is_lifted, torch.accelerator.is_available
@@ -77,7 +79,6 @@ class CompileCapture:
         with self.compiling():
             return original(*args, **kwargs)
 
-    @functools.cache  # noqa: B019
     def _prepare(self) -> None:
         from ktool.compat.fake_cuda import prepare_inductor
 

@@ -1,6 +1,5 @@
 """Letting Dynamo, AOTAutograd and Inductor work on fake CUDA tensors where there is no CUDA driver."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,18 +11,9 @@ from ktool.compat.fake_backward import gradients
 from ktool.compat.inductor_hooks import keep_tritons_ptxas
 from ktool.compat.patching import wrap
 
-_on_load: Callable[[Any], None] = lambda tuner: None  # noqa: E731
-
 
 def prepare_inductor(on_load: Callable[[Any], None]) -> None:
-    """From now on Inductor compiles no kernel, and gives each one's tuner to `on_load` instead."""
-    global _on_load
-    _on_load = on_load
-    _prepare()
-
-
-@functools.cache
-def _prepare() -> None:
+    """From now on Inductor compiles no kernel, and gives each one's tuner to `on_load` instead. Call it once."""
     fake_tensor.init_gpu_context = lambda device: None
     fake_tensor.FakeTensorMode.avoid_device_init = property(lambda self: True)
 
@@ -41,7 +31,7 @@ def _prepare() -> None:
 
     @wrap(CachingAutotuner, "precompile")
     def collect(original: Any, tuner: Any, *args: Any, **kwargs: Any) -> None:
-        _on_load(tuner)
+        on_load(tuner)
 
     @wrap(torch.autograd, "_engine_run_backward")
     def backward(original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,8 @@ from ktool.inputs.gather import Group, Work
 from ktool.inputs.targets import resolve_targets
 from ktool.store.store import Store
 from ktool.targets import Target
-from ktool.traces.inductor import InductorTrace, Trace
+from ktool.traces.inductor import InductorTrace
+from ktool.traces.trace import Trace
 from ktool.variants import CONSUMERS, JIT
 
 _SCRIPT_PLANNER = "ktool.capture.planner:ScriptPlanner"

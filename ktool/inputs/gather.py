@@ -13,8 +13,9 @@ from ktool.inputs.flags import declare_by_flags, flag_for
 from ktool.inputs.manifest import read_manifest
 from ktool.inputs.scripts import CHECK_FIELDS, checks_in, script
 from ktool.settings import default_manifest
-from ktool.traces.inductor import InductorTrace, Trace, distinct
+from ktool.traces.inductor import InductorTrace, distinct
 from ktool.traces.reading import read_traces
+from ktool.traces.trace import Trace
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +31,14 @@ _DTYPES = {
 
 
 def is_execution_trace(start: bytes) -> bool:
-    return re.match(rb'\s*\{\s*"schema":\s*"[^"]*chakra', start) is not None
+    return start.lstrip().startswith(b"{") and re.search(rb'"schema":\s*"[^"]*chakra|"ctrl_deps":', start) is not None
 
 
 def read_execution_trace(path: Path, text: str) -> InductorTrace:
     nodes, is_cut_off = _nodes(path, text)
     launches = [(node, file) for node in nodes if (file := _attribute(node, "kernel_file"))]
-    resources = path.with_name(f"{path.name.removesuffix('.gz').removesuffix('.json')}_resources")
+    stem = re.sub(r"(?i)\.json(\.gz|\.zst)?$", "", path.name)
+    resources = path.with_name(f"{stem}_resources")
     if not launches:
         if not any(node.get("name", "").startswith("triton_") for node in nodes):
             raise InputError(
@@ -86,6 +87,10 @@ def _outline(node: dict[str, Any], file: str) -> str:
     return json.dumps([file, node["inputs"]["shapes"]])
 
 
+def _integers(values: Iterable[Any]) -> tuple[int, ...]:
+    return tuple(map(int, values))
+
+
 def _arguments(inputs: dict[str, Any]) -> list[Any]:
     # Only tensors have strides for certain, and the last value is the stream.
     strides: Iterator[list[int]] = (listed for listed in inputs["strides"] if listed)
@@ -94,7 +99,9 @@ def _arguments(inputs: dict[str, Any]) -> list[Any]:
         if tensor := re.fullmatch(r"Tensor\((.+)\)", kind):
             dtype = _DTYPES.get(tensor[1]) or tensor[1].removeprefix("c10::").lower()
             _, storage, offset, *_ = value
-            values.append(TensorSpec(dtype, tuple(shape), tuple(next(strides)) if shape else (), offset, storage))
+            values.append(
+                TensorSpec(dtype, _integers(shape), _integers(next(strides) if shape else ()), int(offset), storage)
+            )
         else:
             values.append(None if kind == "None" else value)
     return values

@@ -6,37 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ktool.compat import inductor_sources
-from ktool.errors import KtoolError, describe
-from ktool.launches import Checks
+from ktool.errors import describe
 from ktool.targets import Target, target_name
 from ktool.traces.arguments import made
+from ktool.traces.trace import Trace
 from ktool.units import count
 
 if TYPE_CHECKING:
     from ktool.capture.planner import ScriptPlanner
-
-
-@dataclass(frozen=True)
-class Trace:
-    """What all traces have. Each is a Program."""
-
-    path: Path
-    notes: list[str] = field(default_factory=list, kw_only=True)
-    obstacle: str = field(default="", kw_only=True)  # why it cannot be tuned, and what to do
-    checks: Checks = field(default_factory=Checks, kw_only=True)
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    def run(self) -> list[str]:
-        raise NotImplementedError
-
-    def capture(self, planner: "ScriptPlanner") -> None:
-        raise NotImplementedError
-
-    def require(self, launched: set[str]) -> None:
-        if not launched:
-            raise KtoolError(f"{self} led to no Triton kernel.")
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from ktool.compat import inductor_sources
 from ktool.errors import InputError
 from ktool.store.store import MARKER
 from ktool.traces.execution import is_execution_trace, read_execution_trace
-from ktool.traces.inductor import Trace
 from ktool.traces.inductor_files import read_modules, read_store, read_text
 from ktool.traces.runnable import is_runnable_graph, read_runnable_graph
+from ktool.traces.trace import Trace
 from ktool.traces.tritonparse import is_tritonparse_log, read_tritonparse
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_ENOUGH_TO_TELL = 1 << 14
 
 
 def read_traces(path: Path) -> list[Trace]:
@@ -56,7 +57,11 @@ def _read_folder(folder: Path) -> list[Trace]:
 
 
 def _start_of(path: Path) -> bytes:
-    return "".join(line[:4096] for line, _ in zip(_lines(path), range(20), strict=False)).encode()
+    start = ""
+    for line in _lines(path):
+        if len(start := start + line) > _ENOUGH_TO_TELL:
+            break
+    return start.encode()
 
 
 def _lines(path: Path) -> Iterator[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ktool.errors import InputError, KtoolError, failure_in_user_code
-from ktool.traces.inductor import Trace
+from ktool.traces.trace import Trace
 
 if TYPE_CHECKING:
     from ktool.capture.planner import ScriptPlanner

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ktool.errors import InputError
-from ktool.traces.inductor import Trace
+from ktool.traces.trace import Trace
 
 if TYPE_CHECKING:
     from ktool.capture.planner import ScriptPlanner

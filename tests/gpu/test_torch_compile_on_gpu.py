@@ -65,8 +65,15 @@ def beside_a_stock_run(ktool, program, work):
 
 @pytest.mark.parametrize(
     "program",
-    [[LLAMA, "max-autotune"], [LLAMA], [TRAINING], [BLOCK], [MIX, "dynamic", "graphs"]],
-    ids=["llama-max-autotune", "llama", "training", "block", "dynamic-and-graphs"],
+    [
+        [LLAMA, "max-autotune"],
+        [LLAMA],
+        [TRAINING],
+        [BLOCK],
+        [MIX, "dynamic", "graphs"],
+        [MIX, "flexible", "recomputed", "compiled_step"],
+    ],
+    ids=["llama-max-autotune", "llama", "training", "block", "dynamic-and-graphs", "flex-and-more"],
 )
 def test_a_program_that_has_run_once_compiles_and_times_nothing(ktool, program):
     if LLAMA in program:

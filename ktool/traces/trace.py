@@ -1,0 +1,35 @@
+"""What all traces have."""
+
+import abc
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ktool.errors import KtoolError
+from ktool.launches import Checks
+
+if TYPE_CHECKING:
+    from ktool.capture.planner import ScriptPlanner
+
+
+@dataclass(frozen=True)
+class Trace(abc.ABC):
+    """A Program that is played from a file."""
+
+    path: Path
+    notes: list[str] = field(default_factory=list, kw_only=True)
+    obstacle: str = field(default="", kw_only=True)  # why it cannot be tuned, and what to do
+    checks: Checks = field(default_factory=Checks, kw_only=True)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @abc.abstractmethod
+    def run(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def capture(self, planner: "ScriptPlanner") -> None: ...
+
+    def require(self, launched: set[str]) -> None:
+        if not launched:
+            raise KtoolError(f"{self} led to no Triton kernel.")
