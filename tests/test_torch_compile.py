@@ -151,6 +151,30 @@ def test_other_choices_are_made_once_too(ktool, mode, flags):
     assert (second.json, counts(second)) == (first.json, NOTHING)
 
 
+def test_autotune_checks_a_descent_on_outputs_that_inductor_has_not_filled(ktool):
+    program = f"""
+        import contextlib, json, runpy, sys, triton
+        from ktool.serve.activation import activate
+        from ktool.serve.inductor import InductorServer
+        from ktool.tune.compiled import outputs_restored
+        class Keeper(InductorServer):
+            def before_pick(self, tuner, args):
+                args[0].zero_()
+                return filled_inside(tuner, args)
+            def pick(self, tuner, configs, args):
+                print(json.dumps([len(configs), args[0].item()]), file=sys.stderr)
+        @contextlib.contextmanager
+        def filled_inside(tuner, args):
+            with outputs_restored(tuner, args):
+                yield
+                args[0].fill_(5)
+        activate(None, Keeper(None))
+        runpy.run_path({str(RANK)!r})
+    """
+    result = ktool.execute(sys.executable, ktool.write("p.py", program), "cuda:0", "descent")
+    assert "[3, 0.0]" in result.err.splitlines()  # the descent's result and the two listed configs
+
+
 def test_of_two_ranks_timings_the_first_stays(ktool):
     store, first = Store(ktool.store), Artifact("timing", "mm", "sm_90", "GPU", "0" * 64, results={"mm": 1.0})
     for timing in (first, replace(first, results={"mm": 2.0})):

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -27,6 +28,9 @@ class TunerKeeper(Protocol):
 
     def pick(self, tuner: Any, configs: Sequence[Any], args: Sequence[Any]) -> Any:
         """The best of `configs` for a call with `args`, or None to leave that to Inductor."""
+
+    def before_pick(self, tuner: Any, args: Sequence[Any]) -> AbstractContextManager[None]:
+        """Inductor is timing configs on `args`, and `pick` will follow."""
 
     def observed(self, tuner: Any, config: Any, args: Sequence[Any], time_us: float) -> None:
         """Inductor has tuned a kernel."""
@@ -145,7 +149,8 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
             tuner.reset_to_zero_args(*args, **kwargs)
             setattr(tuner, _SETTLED, config_values(config))
             return
-        original(tuner, *args, **kwargs)
+        with descending(tuner, args):
+            original(tuner, *args, **kwargs)
         if is_last_step:
             announce(tuner, tuner.launchers[0].config, args)
 
@@ -153,7 +158,8 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
         if hasattr(tuner, _SETTLED):
             start.config.found_by_coordesc = start.config.found_by_combo_autotune = True
             return start
-        best = original(tuner, start, *args, **kwargs)
+        with descending(tuner, args):
+            best = original(tuner, start, *args, **kwargs)
         if not is_for_gpu(tuner) or not hasattr(tuner, _TIMES):
             return best
         listed = getattr(tuner, _LISTED, [start.config])
@@ -164,6 +170,9 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
             return best
         setattr(tuner, _SETTLED, config_values(config))
         return best if config is best.config else tuner._precompile_config(config).make_launcher()
+
+    def descending(tuner: Any, args: Sequence[Any]) -> AbstractContextManager[None]:
+        return keeper.before_pick(tuner, args) if is_for_gpu(tuner) and _descends(tuner) else contextlib.nullcontext()
 
     def announce(tuner: Any, config: Any, args: Sequence[Any]) -> None:
         milliseconds = vars(tuner).pop(_TIMES, {}).get(repr(config_values(config)), math.inf)

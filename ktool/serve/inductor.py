@@ -1,5 +1,6 @@
 """Serving and keeping what Inductor makes besides binaries: best configs, timings, kernel sources and graphs."""
 
+import contextlib
 import math
 import os
 from collections.abc import Sequence
@@ -46,6 +47,9 @@ class InductorServer:
 
     def pick(self, tuner: Any, configs: Sequence[Any], args: Sequence[Any]) -> Any:
         return None
+
+    def before_pick(self, tuner: Any, args: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def observed(self, tuner: Any, config: Any, args: Sequence[Any], time_us: float) -> None:
         with report.harmless(f"store the winner of {tuner.fn.__name__}"):

@@ -1,8 +1,11 @@
 """Checking and racing the configs of a kernel that torch.compile is about to tune. This runs in a script's worker."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import torch
 
 from ktool.build.planner import Planner
 from ktool.build.plans import Plan, Planning
@@ -14,8 +17,21 @@ from ktool.launches import Checks
 from ktool.serve.problems import tuners_problem
 from ktool.serve.winners import problem_for
 from ktool.targets import Target
+from ktool.tune.buffers import Buffers
 from ktool.tune.subject import Entrant, Subject, has_dot
 from ktool.variants import INDUCTOR, Config
+
+
+@contextlib.contextmanager
+def outputs_restored(tuner: Any, args: Sequence[Any]) -> Iterator[None]:
+    """Inductor's timing leaves right results in the outputs. A config that wrote nothing would then seem right too."""
+    try:
+        buffers = Buffers(inductor_tuners.named_arguments(tuner, args))
+    except torch.OutOfMemoryError:
+        buffers = None
+    yield
+    if buffers:
+        buffers.restore()
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from ktool.serve.winners import WinnerServer, first_allowed, problem_for
 from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
 from ktool.tune.buffers import Buffers
-from ktool.tune.compiled import CompiledLaunch
+from ktool.tune.compiled import CompiledLaunch, outputs_restored
 from ktool.tune.parcel import pointed_at, write_parcel
 from ktool.tune.questions import Reuse, Tune
 from ktool.tune.subject import Entrant, Subject, subject_of
@@ -78,6 +78,10 @@ class ScriptWorker(BenchHost, WinnerServer, InductorServer):
         if winner and tuner.custom_kernel and plan.problem.space:
             self.keep_for_graphs(tuner, configs[values.index(winner.config)])
         return configs[values.index(winner.config)] if winner else None
+
+    def before_pick(self, tuner: Any, args: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+        will_search = inductor_tuners.is_in_a_graph(tuner) and self._can_search()
+        return outputs_restored(tuner, args) if will_search else contextlib.nullcontext()
 
     def _can_search(self) -> bool:
         """A launch during a search is ktool's own use of a torch operator that a library has replaced."""

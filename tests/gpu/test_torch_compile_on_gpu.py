@@ -105,6 +105,16 @@ def test_autotune_checks_inductors_configs_and_their_binaries_can_be_rebuilt(kto
     beside_a_stock_run(ktool, program, tune_and_rebuild)
 
 
+def test_autotune_checks_the_result_of_coordinate_descent(ktool):
+    program = """
+        import torch
+        run = torch.compile(lambda x: x.t().contiguous().sin(), options={"coordinate_descent_tuning": True})
+        run(torch.randn(512, 1024, device="cuda"))
+    """
+    (winner,) = ktool("autotune", ktool.write("p.py", program), "--json").json["winners"]
+    assert winner["checked"] == "agreement"
+
+
 def test_a_wrong_config_does_not_win_under_torch_compile(ktool):
     program = """
         import torch, triton, wrong_config_wins as case
