@@ -155,9 +155,9 @@ def test_autotune_checks_a_descent_on_outputs_that_inductor_has_not_filled(ktool
     program = f"""
         import contextlib, json, runpy, sys, triton
         from ktool.serve.activation import activate
-        from ktool.serve.inductor import InductorServer
+        from ktool.serve.tuners import TunerServer
         from ktool.tune.compiled import outputs_restored
-        class Keeper(InductorServer):
+        class Keeper(TunerServer):
             def before_pick(self, tuner, args):
                 args[0].zero_()
                 return filled_inside(tuner, args)

@@ -13,8 +13,8 @@ from ktool.compat.inductor_modules import load_kernel
 from ktool.compat.inductor_planning import short_reason
 from ktool.compat.inductor_timings import Question, guess
 from ktool.errors import users_line
-from ktool.serve.inductor import stored_timings
 from ktool.serve.problems import tuners_problem
+from ktool.serve.timings import stored_timings
 from ktool.store.records import UNCHECKED, Winner
 from ktool.store.store import Store
 from ktool.targets import Target

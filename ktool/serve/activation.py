@@ -9,13 +9,13 @@ from ktool.serve import report
 
 if TYPE_CHECKING:
     from ktool.compat.autotuning import Chooser
-    from ktool.serve.inductor import InductorServer
+    from ktool.serve.tuners import TunerServer
 
 
 _is_active = False
 
 
-def activate(winners: "Chooser | None" = None, inductor: "InductorServer | None" = None) -> None:
+def activate(winners: "Chooser | None" = None, tuners: "TunerServer | None" = None) -> None:
     """Only the first call counts. The arguments take the place of the stock servers."""
     global _is_active
     if _is_active:
@@ -25,15 +25,24 @@ def activate(winners: "Chooser | None" = None, inductor: "InductorServer | None"
         report.warn(f"{problem}, so nothing is served", report.BLIND)
         return
     with report.harmless("hook into Triton", report.BLIND):
-        _hook(winners, inductor)
+        _hook(winners, tuners)
 
 
-def _hook(winners: "Chooser | None", inductor: "InductorServer | None") -> None:
-    from ktool.compat import autotuning, inductor_graphs, inductor_hooks, inductor_timings, inductor_tuners
+def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
+    from ktool.compat import (
+        autotuning,
+        inductor_graphs,
+        inductor_hooks,
+        inductor_pool,
+        inductor_timings,
+        inductor_tuning,
+    )
     from ktool.compat.binaries import watch_host_builds
     from ktool.compat.requests import handle_requests
     from ktool.serve.binaries import cache_for
-    from ktool.serve.inductor import InductorServer
+    from ktool.serve.graphs import GraphServer
+    from ktool.serve.timings import TimingServer
+    from ktool.serve.tuners import TunerServer
     from ktool.serve.winners import WinnerServer
 
     def once_loaded(name: str, hook: Any, *args: Any) -> None:
@@ -44,22 +53,22 @@ def _hook(winners: "Chooser | None", inductor: "InductorServer | None") -> None:
         imports.when_imported(name, install)
 
     winners = winners or WinnerServer()
-    inductor = inductor or InductorServer(winners)
+    tuners, timings, graphs = tuners or TunerServer(winners), TimingServer(), GraphServer()
     handle_requests(cache_for)
     autotuning.install(winners)
     watch_host_builds(lambda name: report.warn(f"{report.HOST_BUILD} {name} with the C compiler"))
     once_loaded(imports.INDUCTOR_TASKS, inductor_hooks.keep_tritons_ptxas)
     once_loaded(imports.KERNEL_TRACING, inductor_hooks.narrow_traced_kernels, winners)
-    once_loaded(imports.INDUCTOR_TUNER, inductor_tuners.serve_tuners, inductor)
-    once_loaded(imports.INDUCTOR_POOL, inductor_tuners.watch_sources, inductor)
+    once_loaded(imports.INDUCTOR_TUNER, inductor_tuning.serve_tuners, tuners)
+    once_loaded(imports.INDUCTOR_POOL, inductor_pool.watch_sources, graphs, timings)
     once_loaded(imports.INDUCTOR_BENCHMARKS, inductor_timings.count_trials, winners.trial)
-    once_loaded(imports.INDUCTOR_CACHES, inductor_timings.serve_template_timings, inductor)
-    once_loaded(imports.INDUCTOR_CODEGEN, inductor_timings.serve_fusion_timings, inductor)
+    once_loaded(imports.INDUCTOR_CACHES, inductor_timings.serve_template_timings, timings)
+    once_loaded(imports.INDUCTOR_CODEGEN, inductor_timings.serve_fusion_timings, timings)
     once_loaded(imports.INDUCTOR_SCHEDULER, inductor_timings.fuse_in_order)
-    once_loaded(imports.INDUCTOR_MULTI_KERNEL, inductor_timings.serve_multi_kernel_timings, inductor)
-    once_loaded(imports.INDUCTOR_PADDING, inductor_timings.serve_padding, inductor)
-    once_loaded(imports.INDUCTOR_CACHES, inductor_graphs.serve_graphs, "FxGraphCache", inductor)
-    once_loaded(imports.AUTOGRAD_CACHE, inductor_graphs.serve_graphs, "AOTAutogradCache", inductor)
+    once_loaded(imports.INDUCTOR_MULTI_KERNEL, inductor_timings.serve_multi_kernel_timings, timings)
+    once_loaded(imports.INDUCTOR_PADDING, inductor_timings.serve_padding, timings)
+    once_loaded(imports.INDUCTOR_CACHES, inductor_graphs.serve_graphs, "FxGraphCache", graphs)
+    once_loaded(imports.AUTOGRAD_CACHE, inductor_graphs.serve_graphs, "AOTAutogradCache", graphs)
     if recording := os.environ.get(report.RECORD_VARIABLE):
         from ktool.compat.watching import watch_launches
         from ktool.serve.recorder import Recorder

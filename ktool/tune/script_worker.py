@@ -20,7 +20,7 @@ from ktool.errors import describe
 from ktool.launches import Launch
 from ktool.serve.activation import activate
 from ktool.serve.environment import serve_children, serving_variables
-from ktool.serve.inductor import InductorServer, stands
+from ktool.serve.tuners import TunerServer, stands
 from ktool.serve.winners import WinnerServer, first_allowed, problem_for
 from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
@@ -33,10 +33,10 @@ from ktool.tune.worker import BenchHost, require_gpu
 from ktool.workers import ask_parent
 
 
-class ScriptWorker(BenchHost, WinnerServer, InductorServer):
+class ScriptWorker(BenchHost, WinnerServer, TunerServer):
     def __init__(self, script: Program, store: Store) -> None:
-        InductorServer.__init__(self, self)
-        self._script = script
+        TunerServer.__init__(self, self)
+        self._script, self._store = script, store
         self._settled: set[str] = set()  # winners that this run has searched for
         self._subject: Subject | None = None
         self._is_tuning = False

@@ -1,0 +1,66 @@
+"""Keeping the kernel sources of compiled graphs and, if asked, serving and keeping the graphs themselves."""
+
+import os
+
+from ktool.compat import inductor_sources
+from ktool.compat.gpu import current_device, has_gpu
+from ktool.compat.inductor_pool import gpu_model
+from ktool.digests import digest, digest_bytes
+from ktool.serve import report
+from ktool.serve.mode import current_store, retunes, serves_graphs
+from ktool.store.records import GRAPH, SOURCE, Artifact
+from ktool.targets import target_name
+
+
+class GraphServer:
+    def __init__(self) -> None:
+        self._renewed: set[str] = set()  # keys of the graphs that this run of `autotune` has made
+
+    def loaded(self, text: str) -> None:
+        with report.harmless("store a kernel's source"):
+            name, store = inductor_sources.kernel_name(text) or "", current_store()
+            if recording := os.environ.get(report.RECORD_VARIABLE):
+                report.append_line(recording, {"module": name, "source": text})
+            if source := self._source(text):
+                store.touch(source)
+            elif store.writable:
+                device = inductor_sources.device_of(text)
+                index = device["index"] if isinstance(device["index"], int) else None
+                gpu = target_name(device["cc"]), gpu_model(index)
+                store.put_artifact(Artifact(SOURCE, name, *gpu, inductor_sources.identity(text)), text.encode())
+
+    def lacks(self, kernels: list[str]) -> bool:
+        with report.harmless("look up a graph's kernels"):
+            return current_store().writable and not all(map(self._source, kernels))
+        return False
+
+    def _source(self, text: str) -> Artifact | None:
+        name = inductor_sources.kernel_name(text) or ""
+        return next(current_store().artifacts(SOURCE, name, inductor_sources.identity(text)), None)
+
+    def stored_graphs(self, cache: str, key: str) -> list[bytes]:
+        contents = []
+        # A graph has its choices made, and `autotune` is there to look at them.
+        for graph in () if retunes() else self._graphs(cache, key):
+            with report.harmless("read a graph"):
+                contents.append(current_store().read_blob(graph.content))
+                current_store().touch(graph)
+        if contents:
+            report.note(report.GRAPH)
+        return contents
+
+    def keep_graph(self, cache: str, key: str, content: bytes) -> None:
+        with report.harmless("store a graph"):
+            if serves_graphs() and current_store().writable and has_gpu():
+                if retunes() and key not in self._renewed:
+                    self._renewed.add(key)
+                    for older in self._graphs(cache, key):
+                        current_store().path(older).unlink(missing_ok=True)
+                slot = digest_bytes(content)
+                if not any(graph.slot == slot for graph in self._graphs(cache, key)):
+                    current_store().put_artifact(Artifact(GRAPH, cache, *current_device(), digest(key), slot), content)
+
+    def _graphs(self, cache: str, key: str) -> list[Artifact]:
+        with report.harmless("look up a graph"):
+            return list(current_store().artifacts(GRAPH, cache, digest(key))) if serves_graphs() else []
+        return []

@@ -1,0 +1,42 @@
+"""Serving and keeping the timings by which Inductor decides what code to generate."""
+
+from typing import Any
+
+from ktool.compat.gpu import current_device
+from ktool.compat.inductor_timings import Question
+from ktool.digests import digest
+from ktool.serve import report
+from ktool.serve.mode import current_store, retunes_all
+from ktool.store.records import TIMING, Artifact
+from ktool.store.store import Store
+
+
+class TimingServer:
+    def recall(self, question: Question) -> dict[str, Any] | None:
+        with report.harmless(f"look up the timings of {question.operator}"):
+            if not retunes_all():
+                return stored_timings(current_store(), question, current_device()[1])
+        return None
+
+    def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> dict[str, Any]:
+        with report.harmless(f"store the timings of {question.operator}"):
+            target, device = current_device()
+            key = digest(question.key, device)
+            if timed:
+                reason = f"Inductor has not timed its alternatives for these inputs on {device}"
+                report.note(report.MISS, kernel=question.operator, kind=TIMING, key=key, reason=reason)
+            # If all failed, the machine is the likelier cause.
+            if current_store().writable and (len(results) == 1 or set(results.values()) != {None}):
+                timing = Artifact(TIMING, question.operator, target, device, key, digest(sorted(results)), "", results)
+                # Ranks that went on with their own would each generate other kernels than the next run does.
+                current_store().put_artifact(timing, replace=retunes_all())
+                return self.recall(question) or results
+        return results
+
+
+def stored_timings(store: Store, question: Question, device: str) -> dict[str, Any] | None:
+    for timing in store.artifacts(TIMING, question.operator, digest(question.key, device)):
+        if timing.results.keys() >= set(question.alternatives):
+            store.touch(timing)
+            return timing.results
+    return None
