@@ -54,6 +54,11 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
+def cause_of(error: BaseException) -> str:
+    """ktool's own message as it is, and anyone else's with its type."""
+    return str(error) if isinstance(error, KtoolError) else describe(error)
+
+
 def failure_in_user_code(error: BaseException) -> str:
     """What was raised, and where."""
     place = _users_line_in(traceback.extract_tb(error.__traceback__))

@@ -195,7 +195,7 @@ def _as_json(entry: Entry) -> dict[str, Any]:
         "key": record.key,
         "size": entry.size,
         "last_used": datetime.fromtimestamp(entry.last_used, UTC).isoformat(timespec="milliseconds"),
-        "config": {} if isinstance(record, Artifact) else record.config,
+        "config": record.config,
     }
     if isinstance(record, Artifact):
         return common | {"device": record.device}
@@ -217,7 +217,7 @@ def _show_table(entries: list[Entry]) -> None:
             kind, purpose = record.verdict.status if record.verdict else record.kind, record.variant.consumer
         age = time.time() - entry.last_used
         used = f"{format_duration(age)} ago" if age >= 120 else "just now"
-        config, size = format_values(_as_json(entry)["config"]), format_size(entry.size)
+        config, size = format_values(record.config), format_size(entry.size)
         return record.key[:12], kind, record.kernel, record.target, purpose, config, size, used
 
     output.table(("key", "kind", "kernel", "target", "for", "config", "size", "used"), map(row, entries), ("size",))

@@ -26,15 +26,19 @@ AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 _waiting: dict[str, list[Callable[[Any], None]]] = {
     name: []
     for name in (
-        *("torch", DYNAMO_FRAMES, KERNEL_TRACING, AUTOGRAD_CACHE, INDUCTOR_TASKS, INDUCTOR_TUNER, INDUCTOR_POOL),
-        *(
-            INDUCTOR_CACHES,
-            INDUCTOR_CODEGEN,
-            INDUCTOR_SCHEDULER,
-            INDUCTOR_MULTI_KERNEL,
-            INDUCTOR_PADDING,
-            INDUCTOR_BENCHMARKS,
-        ),
+        "torch",
+        DYNAMO_FRAMES,
+        KERNEL_TRACING,
+        AUTOGRAD_CACHE,
+        INDUCTOR_TASKS,
+        INDUCTOR_TUNER,
+        INDUCTOR_POOL,
+        INDUCTOR_CACHES,
+        INDUCTOR_CODEGEN,
+        INDUCTOR_SCHEDULER,
+        INDUCTOR_MULTI_KERNEL,
+        INDUCTOR_PADDING,
+        INDUCTOR_BENCHMARKS,
     )
 }
 _loading: set[str] = set()

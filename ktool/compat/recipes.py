@@ -9,7 +9,7 @@ from ktool.compat import kernels
 from ktool.compat.requests import Request
 from ktool.compat.snapshot import Writer
 from ktool.compat.values import plain
-from ktool.errors import KtoolError, describe
+from ktool.errors import KtoolError, cause_of
 
 # A launch's arguments by name, and its grid if that is known.
 Called: TypeAlias = tuple[dict[str, Any], tuple[int, ...] | None]
@@ -23,7 +23,7 @@ class RecipeWriter:
         try:
             recipe = self._recipe(request, call)
         except Exception as error:  # no reproducer is no reason to have no binary
-            recipe = {"obstacle": str(error) if isinstance(error, KtoolError) else describe(error)}
+            recipe = {"obstacle": cause_of(error)}
         return json.dumps(recipe).encode()
 
     def _recipe(self, request: Request, call: Called | None) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from ktool.digests import digest
 from ktool.errors import DamageError
 from ktool.serve import report
 from ktool.serve.judging import judge
+from ktool.serve.mode import current_store
 from ktool.serve.reasons import why_no_binary
-from ktool.settings import store_folder
 from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.targets import parse_target
@@ -28,7 +28,7 @@ def cache_for(request: Request) -> Any:
         elif request.closure.asks_for_target and not is_current(request.backend.target):
             reason = "it asks which target it is built for, and Triton's driver would name another"
         else:
-            return _ServingCache(request, Store(store_folder()))
+            return _ServingCache(request, current_store())
     return _UnservedCache(request, stock_cache(request.key), reason)
 
 

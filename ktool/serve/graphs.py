@@ -9,6 +9,7 @@ from ktool.digests import digest, digest_bytes
 from ktool.serve import report
 from ktool.serve.mode import current_store, retunes, serves_graphs
 from ktool.store.records import GRAPH, SOURCE, Artifact
+from ktool.store.store import Store
 from ktool.targets import target_name
 
 
@@ -21,7 +22,7 @@ class GraphServer:
             name, store = inductor_sources.kernel_name(text) or "", current_store()
             if recording := os.environ.get(report.RECORD_VARIABLE):
                 report.append_line(recording, {"module": name, "source": text})
-            if source := self._source(text):
+            if source := _source(store, text):
                 store.touch(source)
             elif store.writable:
                 device = inductor_sources.device_of(text)
@@ -31,12 +32,9 @@ class GraphServer:
 
     def lacks(self, kernels: list[str]) -> bool:
         with report.harmless("look up a graph's kernels"):
-            return current_store().writable and not all(map(self._source, kernels))
+            store = current_store()
+            return store.writable and not all(_source(store, text) for text in kernels)
         return False
-
-    def _source(self, text: str) -> Artifact | None:
-        name = inductor_sources.kernel_name(text) or ""
-        return next(current_store().artifacts(SOURCE, name, inductor_sources.identity(text)), None)
 
     def stored_graphs(self, cache: str, key: str) -> list[bytes]:
         contents = []
@@ -64,3 +62,8 @@ class GraphServer:
         with report.harmless("look up a graph"):
             return list(current_store().artifacts(GRAPH, cache, digest(key))) if serves_graphs() else []
         return []
+
+
+def _source(store: Store, text: str) -> Artifact | None:
+    name = inductor_sources.kernel_name(text) or ""
+    return next(store.artifacts(SOURCE, name, inductor_sources.identity(text)), None)

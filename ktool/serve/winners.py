@@ -9,9 +9,9 @@ from ktool.compat.gpu import current_device
 from ktool.compat.values import live
 from ktool.serve import report
 from ktool.serve.lending import lenders
+from ktool.serve.mode import current_store
 from ktool.serve.problems import autotuners_problem
 from ktool.serve.reasons import why_no_winner
-from ktool.settings import store_folder
 from ktool.store.records import UNCHECKED, Problem, Winner
 from ktool.store.store import Store
 from ktool.variants import format_values
@@ -20,7 +20,7 @@ from ktool.variants import format_values
 class WinnerServer:
     def choose(self, call: TuningCall) -> Choice | None:
         with report.harmless(f"look up the winner of {kernels.kernel_name(call.autotuner)}"):
-            return self._choose(call, Store(store_folder()))
+            return self._choose(call, current_store())
         return None
 
     def trial(self) -> None:
@@ -28,7 +28,7 @@ class WinnerServer:
 
     def tuned(self, call: TuningCall, config: Any, time_us: float, spread_us: float) -> None:
         with report.harmless(f"store the winner of {kernels.kernel_name(call.autotuner)}"):
-            store = Store(store_folder())
+            store = current_store()
             if store.writable:
                 values = kernels.config_values(config)
                 store.put_winner(Winner(problem_for(call), *current_device(), values, UNCHECKED, time_us, spread_us))

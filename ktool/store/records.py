@@ -162,6 +162,10 @@ class Artifact:
     results: dict[str, Any] = field(default_factory=dict)  # of a timing, by alternative
 
     @property
+    def config(self) -> Config:
+        return {}
+
+    @property
     def blobs(self) -> list[str]:
         return [self.content] if self.content else []
 

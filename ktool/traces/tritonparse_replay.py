@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ktool.compat import inductor_sources, kernels, recorded_ir
 from ktool.compat.imports import INDUCTOR_TASKS
-from ktool.errors import KtoolError, describe
+from ktool.errors import KtoolError, cause_of, describe
 from ktool.targets import Target, target_name
 from ktool.traces.arguments import made
 from ktool.traces.definitions import Definition, definition_of
@@ -29,17 +29,17 @@ class Replay:
 
     def capture(self, planner: "ScriptPlanner") -> None:
         planner.said.notes += self._log.notes
-        target, from_ir = planner.planning.target, []
+        target, from_ir, modules = planner.planning.target, [], {}
         for logged in self._log.kernels:
             try:
-                if not logged.is_inductors:
-                    self._plan_for_jit(logged, target)
+                if logged.is_inductors:
+                    modules[logged] = self._module_of(logged)
                 else:
-                    self._module_of(logged)
+                    self._plan_for_jit(logged, target)
             except KtoolError as gap:
                 from_ir.append(logged)
                 self._plan_from_ir(logged, str(gap), planner)
-        if generated := self._generated():
+        if generated := self._generated(modules):
             generated.capture(planner)
         planned = {c.order.variant.key for plan in planner.plans_so_far for c in plan.candidates if c.order}
         lost = [k.name for k in self._log.kernels if k not in from_ir and not _keys_on(target, k) <= planned]
@@ -50,29 +50,27 @@ class Replay:
             )
 
     def run(self) -> list[str]:
-        notes = list(self._log.notes)
+        notes, modules = list(self._log.notes), {}
         for logged in self._log.kernels:
             try:
                 if logged.is_inductors:
-                    self._module_of(logged)
+                    modules[logged] = self._module_of(logged)
                 else:
                     self._tune_for_jit(logged)
             except KtoolError as gap:
                 notes.append(f"{self._log}: {logged.name} is not tuned, because {gap}. {_WHOLE_SOURCE}")
-        generated = self._generated()
+        generated = self._generated(modules)
         return notes + (generated.run() if generated else [])
 
-    def _generated(self) -> InductorTrace | None:
-        texts: list[str] = []
+    def _generated(self, modules: dict[LoggedKernel, str]) -> InductorTrace | None:
         calls: dict[str, tuple[str, list[Any]]] = {}
-        for logged in (logged for logged in self._log.kernels if logged.is_inductors):
+        for logged, text in modules.items():
             with contextlib.suppress(KtoolError):
-                texts.append(text := self._module_of(logged))
                 constexprs = set(re.findall(r"(\w+) ?: tl\.constexpr[,)]", text))
                 for launch in (launch for c in logged.compilations for launch in c.launches.values()):
                     arguments = [value for name, value in launch_arguments(launch).items() if name not in constexprs]
                     calls.setdefault(text, (text, arguments))  # Inductor tunes a module on its first launch
-        return InductorTrace(self._log.path, distinct(texts), list(calls.values())) if texts else None
+        return InductorTrace(self._log.path, distinct(modules.values()), list(calls.values())) if modules else None
 
     def _plan_for_jit(self, logged: LoggedKernel, target: Target) -> None:
         function = kernels.jit_function(self._kernel_of(logged, bare=True))
@@ -109,7 +107,7 @@ class Replay:
                 source = recorded_ir.RecordedSource(function, signature, constants_of(compilation), compilation.ttir)
                 planner.add(recorded_ir.request_for(source, compilation.metadata, planner.planning.target))
         except Exception as error:
-            cause = str(error) if isinstance(error, KtoolError) else describe(error)
+            cause = cause_of(error)
             reason = gap if cause == gap else f"{gap}, and {cause}"
             planner.said.errors.append(f"{self._log}: {logged.name} cannot be built: {reason}. {_WHOLE_SOURCE}")
         else:
