@@ -5,22 +5,27 @@ import fcntl
 import functools
 import importlib
 import multiprocessing
+import multiprocessing.forkserver
 import os
+import pickle
 import signal
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from ktool.errors import KtoolError
 from ktool.settings import SERVE_VARIABLE, WORKER_VARIABLE
 from ktool.units import format_duration
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+
+_Result = TypeVar("_Result")
 
 
 class WorkerLostError(KtoolError):
@@ -81,12 +86,7 @@ class Worker:
     def __init__(
         self, service: str, args: tuple[Any, ...], environment: dict[str, str], preload: str, log: Path | None
     ) -> None:
-        context: Any = multiprocessing.get_context("forkserver" if preload else "spawn")
-        if preload:
-            context.set_forkserver_preload([preload])
-        # Both take effect as Python starts or imports Triton, before a worker could unset them.
-        for inherited in (SERVE_VARIABLE, "TRITON_INTERPRET"):
-            os.environ.pop(inherited, None)
+        context = _context(preload)
         self._log, self._is_killed = log, False
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, service, args, environment, log))
@@ -99,20 +99,22 @@ class Worker:
         """Call a method of the service. `answer` replies to what it passes to `ask_parent`, and may call it again."""
         if self._log:
             self._log.write_bytes(b"")
-        message: tuple[str, Any] = "call", (method, args)
+        message: tuple[str, Any] | None = "call", (method, args)
+        started = time.monotonic()
         while True:
-            kind, value = self._exchange(message, timeout)
+            kind, value = self._exchange(message, timeout, time.monotonic() - started)
             if kind == "return":
                 return value
             if kind == "raise":
                 raise value
-            assert answer is not None
-            message = "answer", answer(value)
+            reply = answer(value) if answer else None
+            message = ("answer", reply) if kind == "ask" else None
 
-    def _exchange(self, message: Any, timeout: float | None) -> Any:
+    def _exchange(self, message: Any, timeout: float | None, spent: float) -> Any:
         try:
-            self._pipe.send(message)
-            if self._pipe.poll(timeout):
+            if message:
+                self._pipe.send(message)
+            if self._pipe.poll(timeout and max(timeout - spent, 0)):
                 return self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(1)
@@ -143,8 +145,19 @@ class Worker:
             self._process.kill()
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
+def start_fork_server(preload: str) -> None:
+    """Let the server for `preload` do its imports now, while the caller has other things to wait for."""
+    _context(preload)
+    multiprocessing.forkserver.ensure_running()
+
+
+def _context(preload: str) -> Any:
+    # Both take effect as Python starts or imports Triton, before a worker could unset them.
+    for inherited in (SERVE_VARIABLE, "TRITON_INTERPRET"):
+        os.environ.pop(inherited, None)
+    if preload:
+        multiprocessing.set_forkserver_preload([preload])
+    return multiprocessing.get_context("forkserver" if preload else "spawn")
 
 
 class _Servant:
@@ -152,7 +165,7 @@ class _Servant:
 
     def __init__(self, pipe: "Connection[Any, Any]", service: str, args: tuple[Any, ...], log: Path | None) -> None:
         self.pipe, self.log = pipe, log
-        self.lock = threading.RLock()
+        self.lock, self.pid = threading.RLock(), os.getpid()
         self._service, self._args = service, args
 
     @functools.cached_property
@@ -192,6 +205,34 @@ def ask_parent(question: Any) -> Any:
     with _servant.lock:
         _servant.pipe.send(("ask", question))
         return _servant.serve_until_answered()
+
+
+def tell_parent(news: Any) -> None:
+    """As `ask_parent`, with no reply to wait for. In a process that user code has forked, it does nothing."""
+    if os.getpid() == _servant.pid:
+        with _servant.lock:
+            _servant.pipe.send(("tell", news))
+
+
+def in_a_fork(action: Callable[[], _Result]) -> _Result:
+    """From inside a call: run `action` in a copy of this process. If that dies, this one dies the same way."""
+    with tempfile.TemporaryFile() as result:
+        if not (child := os.fork()):
+            try:
+                pickle.dump(action(), result)
+                result.flush()
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if code < 0:
+            os.kill(os.getpid(), -code)
+        if code or not result.tell():
+            os._exit(code)
+        result.seek(0)
+        value: _Result = pickle.load(result)
+        return value
 
 
 def own_output() -> str:

@@ -1,24 +1,33 @@
 """Compiling one variant. This runs in workers, forked from a server that has imported this module."""
 
+import gc
 import pickle
 from typing import Any
 
-from ktool.build.plans import Order, Shown
+from ktool.build.plans import Compiled, Duplicate, Order, Shown
 from ktool.compat import binaries, diagnosis, listeners
-from ktool.compat.requests import request_made_by, triton_build
+from ktool.compat.pipeline import FrontEnd, Pipeline, is_ordinary
+from ktool.compat.requests import Request, request_made_by, triton_build
 from ktool.compat.standin import adopt_environment, gpu_target, stand_in_for
+from ktool.digests import digest
 from ktool.errors import describe
 from ktool.serve.judging import judge
 from ktool.store.records import FAILED, Binary, Verdict
-from ktool.workers import own_output
+from ktool.workers import ask_parent, in_a_fork, own_output
 
-# Hashing Triton's library takes half a second. Done here, it is done once for all workers.
+_FRONT_ENDS_KEPT = 32
+
+# Done here, these are done once for all workers.
 triton_build()
+gc.freeze()
 
 
 class Compiler:
-    def compile(self, order: Order) -> tuple[Binary, dict[str, bytes], bool, Shown | None]:
-        """The outcome, its files, whether it would be the same another time, and what hooks are to see."""
+    def __init__(self) -> None:
+        self._front_ends: dict[str, FrontEnd] = {}  # by family
+
+    def compile(self, order: Order, has_siblings: bool) -> Compiled | Duplicate:
+        """With `has_siblings`, more of its family are to come. Asks the parent whether to run the back end."""
         stand_in_for(order.target)
         target = gpu_target(order.target)
         try:
@@ -26,24 +35,59 @@ class Compiler:
             adopt_environment(environment)
             request = request_made_by(lambda: binaries.compile_source(source, target, options))
         except Exception as error:
-            return _failure(order, f"it could not be sent to a compiler: {describe(error)}"), {}, False, None
+            return _failure(order, f"it could not be sent to a compiler: {describe(error)}")
         if request.variant.identity != order.variant.identity:
-            return _failure(order, "it reads a value that differs from one process to the next"), {}, False, None
-        files: dict[str, bytes] = {}
-        try:
-            with listeners.timing() as times:
-                binaries.compile_afresh(source, target, options, files)
-        except Exception as error:
-            reason = diagnosis.explain(error, own_output(), files, request.closure.functions)
-            if binaries.is_front_end_error(error) and (
-                blame := diagnosis.blame_specialisation(source, target, options)
-            ):
-                reason = f"{reason.rstrip('.')}. {blame}"
-            return _failure(order, reason, error), {}, binaries.will_repeat(error), None
-        shown = Shown(files, pickle.dumps(times[0])) if order.is_watched else None
-        return *judge(request, order.config, files, order.target), True, shown
+            return _failure(order, "it reads a value that differs from one process to the next")
+        if order.is_watched or not is_ordinary(request):
+            return _compile_whole(order, request)
+        front_end = self._front_ends.pop(order.family, None)
+        if not (front_end and front_end.suits(request)):
+            try:
+                front_end = Pipeline(request, {}).front_end()
+            except Exception as error:
+                return _refusal(order, request, error, {})
+        if not has_siblings:
+            return _compile_from(front_end, order, request)
+        self._front_ends = dict([*self._front_ends.items(), (order.family, front_end)][-_FRONT_ENDS_KEPT:])
+        return in_a_fork(lambda: _compile_from(front_end, order, request))
 
 
-def _failure(order: Order, reason: str, error: Any = None) -> Binary:
+def _compile_from(front_end: FrontEnd, order: Order, request: Request) -> Compiled | Duplicate:
+    files: dict[str, bytes] = {}
+    pipeline, target = Pipeline(request, files), order.target
+    try:
+        back_end = digest(pipeline.middle(front_end), target.shared_memory, target.threads_per_block)
+        if not ask_parent(back_end):
+            return Duplicate(binaries.portable({"json": pipeline.metadata})["json"])
+        additions = pipeline.back_end(target.shared_memory)
+    except Exception as error:
+        return _refusal(order, request, error, files)
+    return Compiled(
+        *judge(request, order.config, files, target), additions=additions if pipeline.is_shareable else None
+    )
+
+
+def _compile_whole(order: Order, request: Request) -> Compiled:
+    files: dict[str, bytes] = {}
+    try:
+        with listeners.timing() as times:
+            binaries.compile_afresh(request.source, request.backend.target, vars(request.options), files)
+    except Exception as error:
+        return _refusal(order, request, error, files)
+    shown = Shown(files, pickle.dumps(times[0])) if order.is_watched else None
+    return Compiled(*judge(request, order.config, files, order.target), shown=shown)
+
+
+def _refusal(order: Order, request: Request, error: Exception, files: dict[str, bytes]) -> Compiled:
+    reason = diagnosis.explain(error, own_output(), files, request.closure.functions)
+    if binaries.is_front_end_error(error) and (
+        blame := diagnosis.blame_specialisation(request.source, request.backend.target, vars(request.options))
+    ):
+        reason = f"{reason.rstrip('.')}. {blame}"
+    return _failure(order, reason, error)
+
+
+def _failure(order: Order, reason: str, error: Any = None) -> Compiled:
     name, message = (type(error).__name__, binaries.error_text(error)) if error else ("", "")
-    return Binary(order.variant, order.config, Verdict(FAILED, order.in_users_terms(reason), name, message))
+    binary = Binary(order.variant, order.config, Verdict(FAILED, order.in_users_terms(reason), name, message))
+    return Compiled(binary, {}, will_repeat=bool(error) and binaries.will_repeat(error))

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ktool.build.plans import Candidate, Messages, Order, Plan, Planning, Shown
+from ktool.build.plans import Ahead, Candidate, Messages, Order, Plan, Planning, Shown
 from ktool.build.pool import CACHED, BuildOptions, Built, CompilePool
 from ktool.errors import KtoolError
 from ktool.launches import Declared
@@ -82,8 +82,10 @@ def build(
         def carry_out(assignment: Assignment) -> tuple[Submitted, Messages]:
             submitted: Submitted = []
             planner = assignment.start(crew)
+            # In these cases, what is to be built is known only when all is planned.
+            ahead = () if winners_only or assignment.planning.vary else assignment.consumers
             for consumer in assignment.consumers:
-                plans = plans_from(planner, consumer, pool)
+                plans = plans_from(planner, consumer, pool, ahead)
                 for winner in () if options.dry_run else filter(None, (plan.imported for plan in plans)):
                     if not store.winners_for(winner.problem, winner.device):
                         store.put_winner(winner)
@@ -126,29 +128,35 @@ def _winners_of(plan: Plan, store: Store) -> Plan:
 
 def _count_of_other_sizes(plans: list[Plan]) -> str:
     def variants(plans: Iterable[Plan]) -> int:
-        return len({c.order.variant.identity for plan in plans for c in plan.candidates if c.order})
+        return len({order.variant.identity for plan in plans for order in plan.orders})
 
     total, own = variants(plans), variants(plan for plan in plans if not plan.is_extra)
     return f"{plans[0].target.name}, {plans[0].consumer}: --vary adds {count(total - own, 'variant')} to {own:,}"
 
 
-def plans_from(planner: Worker, consumer: str, pool: CompilePool | None = None) -> list[Plan]:
-    def build_now(orders: list[Order]) -> list[Shown | None]:
-        """For a planner in which the user's hooks are waiting to see these."""
-        if pool is None:
-            return [None] * len(orders)
-        futures = [pool.submit(order) for order in orders]
-        return [pool.shown(future.result()) for future in futures]
+def plans_from(
+    planner: Worker, consumer: str, pool: CompilePool | None = None, ahead: Sequence[str] = ()
+) -> list[Plan]:
+    """The variants of the consumers in `ahead` are built as the planner comes upon them."""
+
+    def answer(message: Ahead | list[Order]) -> list[Shown | None]:
+        if isinstance(message, Ahead):
+            if pool:
+                pool.submit(order for order in message.orders if order.variant.consumer in ahead)
+            return []
+        # The user's hooks are waiting to see these.
+        return [pool.shown(future.result()) for future in pool.submit(message)] if pool else [None] * len(message)
 
     try:
-        plans: list[Plan] = planner.call("plan", consumer, answer=build_now)
+        plans: list[Plan] = planner.call("plan", consumer, answer=answer)
     except WorkerLostError as lost:
         raise KtoolError(f"the process that runs your code {lost}. Check that it runs without ktool.") from None
     return plans
 
 
 def submit(pool: CompilePool, plan: Plan) -> tuple[Plan, list["Future[Built] | None"]]:
-    return plan, [pool.submit(candidate.order) if candidate.order else None for candidate in plan.candidates]
+    futures = iter(pool.submit(plan.orders))
+    return plan, [next(futures) if candidate.order else None for candidate in plan.candidates]
 
 
 def collect(report: BuildReport, submitted: Submitted, *, inductor_is_optional: bool) -> None:

@@ -2,13 +2,14 @@
 
 import contextlib
 import fnmatch
+import math
 import os
 import pickle
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ktool.build.plans import Candidate, Messages, Order, Plan, Planning
+from ktool.build.plans import Ahead, Candidate, Messages, Order, Plan, Planning
 from ktool.build.sizes import at_other_sizes, integer_parameters
 from ktool.build.space import Space
 from ktool.compat import kernels, listeners
@@ -23,7 +24,7 @@ from ktool.digests import digest
 from ktool.errors import InputError, KtoolError, describe, failure_in_user_code, suggest
 from ktool.launches import Declared, Launch
 from ktool.variants import INDUCTOR, JIT, Config
-from ktool.workers import ask_parent
+from ktool.workers import ask_parent, tell_parent
 
 
 class Planner:
@@ -50,8 +51,9 @@ class Planner:
         return list(map(self.announced, plans))
 
     def announced(self, plan: Plan) -> Plan:
-        """If the user has set hooks on Triton's compiler, wait for the plan's variants and show them to those."""
-        orders = [c.order for c in plan.candidates if c.order and c.order.variant.identity in self._unannounced]
+        """Let the compilers start on it. If the user has set hooks on Triton's compiler, wait and show it to those."""
+        tell_parent(Ahead(plan.orders))
+        orders = [order for order in plan.orders if order.variant.identity in self._unannounced]
         for order, shown in zip(orders, ask_parent(orders) if orders else (), strict=True):
             if (request := self._unannounced.pop(order.variant.identity, None)) and shown:
                 listeners.announce(request, shown.files, pickle.loads(shown.times) if shown.times else None)
@@ -120,7 +122,16 @@ class Planner:
             places = original_places(request.closure.functions, originals)
             recipe, is_watched = self._recipes.write(request, call), listeners.are_set()
             self._orders[variant.identity] = Order(
-                variant, config, self._target, place_of(request.kernel), payload, places, recipe, is_watched
+                variant,
+                config,
+                self._target,
+                place_of(request.kernel),
+                payload,
+                places,
+                recipe,
+                is_watched,
+                request.family,
+                _effort(request),
             )
             if is_watched:
                 self._unannounced[variant.identity] = request
@@ -136,6 +147,13 @@ class Planner:
         if not matching:
             return Candidate(config, refusal="Inductor drops the call, as it does when a kernel writes to no argument")
         return self.candidate(max(matching, key=agreement), config, originals, (call.arguments, call.grid))
+
+
+def _effort(request: Request) -> float:
+    """Compile time grows with the length of the code, and with the part of a tile that each warp holds."""
+    sizes = sorted(size for size in request.variant.constants.values() if type(size) is int and 0 < size < 1 << 16)
+    length = sum(len(function.src) for function in request.closure.functions)
+    return float(length * math.sqrt(math.prod(sizes[-3:]) / request.options.num_warps))
 
 
 class DeclaredPlanner:

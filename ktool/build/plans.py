@@ -1,8 +1,9 @@
 """What a planner reports: plain data that the coordinating process can hold without importing Triton."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ktool.store.records import Problem, Winner
+from ktool.store.records import Binary, Problem, Winner
 from ktool.targets import Target
 from ktool.variants import Config, Variant, format_values
 
@@ -40,6 +41,8 @@ class Order:
     original_places: dict[str, str]  # where the kernel is Inductor's copy
     recipe: bytes = b""  # what `ktool repro` writes its script from
     is_watched: bool = False  # the user's hooks want its intermediate code
+    family: str = ""  # the same for variants that differ only in options, and so mostly have the same TTIR
+    effort: float = 0  # a guess at how long it compiles, beside other orders
 
     def in_users_terms(self, reason: str) -> str:
         place, separator, rest = reason.partition(": ")
@@ -52,6 +55,31 @@ class Shown:
 
     files: dict[str, bytes]  # by extension
     times: bytes | None = None  # Triton's CompileTimes, pickled, if it has just been compiled
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What a compiler made of an order."""
+
+    binary: Binary
+    files: dict[str, bytes]  # by extension
+    will_repeat: bool = True  # whether it would be the same another time
+    shown: Shown | None = None
+    additions: dict[str, Any] | None = None  # the back end's part of the metadata, if duplicates may share it
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """A compiler stopped at a TTGIR that another variant has too."""
+
+    metadata: bytes  # so far
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """A planner's word that these are among its plans, long before it has them all."""
+
+    orders: list[Order]
 
 
 @dataclass(frozen=True)
@@ -82,6 +110,10 @@ class Plan:
 
     def only(self, *configs: Config | None) -> "Plan":
         return replace(self, candidates=[candidate for candidate in self.candidates if candidate.config in configs])
+
+    @property
+    def orders(self) -> list[Order]:
+        return [candidate.order for candidate in self.candidates if candidate.order]
 
     @property
     def title(self) -> str:

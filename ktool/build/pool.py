@@ -1,18 +1,24 @@
 """Building orders in parallel, each at most once."""
 
+import contextlib
+import heapq
+import itertools
 import re
 import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
-from ktool.build.plans import Order, Shown
+from ktool.build.plans import Compiled, Duplicate, Order, Shown
+from ktool.build.sharing import BackEnds, Original
 from ktool.errors import DamageError
 from ktool.progress import Progress
 from ktool.store.journal import Journal
 from ktool.store.records import FAILED, Binary, Verdict
 from ktool.store.store import Store
-from ktool.workers import NO_GPU, Crew, Worker, WorkerLostError
+from ktool.workers import NO_GPU, Crew, Worker, WorkerLostError, start_fork_server
 
 COMPILED = "compiled"
 CACHED = "cached"
@@ -44,30 +50,51 @@ class Built:
         return self.binary.verdict.reason if self.binary.verdict else None
 
 
+@dataclass(order=True, frozen=True)
+class _Job:
+    priority: tuple[float, ...]  # the lowest goes first
+    order: Order = field(compare=False)
+    future: "Future[Built]" = field(compare=False)
+    alone: bool = False  # its original came to nothing
+
+
 class CompilePool:
     """Each thread waits on a compiler process of its own, so a crash or a hang costs that one variant."""
 
     def __init__(self, store: Store, crew: Crew, options: BuildOptions, progress: Progress) -> None:
+        self.jobs = options.jobs
         self._store, self._crew, self._options, self._progress = store, crew, options, progress
         self._threads = ThreadPoolExecutor(options.jobs)
+        self._journal = Journal(store)
+        self._back_ends = BackEnds(self._journal)
         self._idle: list[Worker] = []
         self._futures: dict[tuple[str, str], Future[Built]] = {}
-        self._lock = threading.Lock()
+        self._queue: list[_Job] = []
+        self._queued: Counter[str] = Counter()  # by family
+        self._numbers = itertools.count()
+        self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
+        if not self._options.dry_run:
+            start_fork_server(_COMPILER)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def submit(self, order: Order) -> "Future[Built]":
+    def submit(self, orders: Iterable[Order], rank: int = 0) -> "list[Future[Built]]":
+        """Lower ranks go first. Within one, the longest do, so that no core is left waiting for them at the end."""
+        futures = []
         with self._lock:
-            future = self._futures.get(order.variant.identity)
-            if future is None or future.cancelled():
-                future = self._futures[order.variant.identity] = self._threads.submit(self._build, order)
-                self._progress.expect(_ACTIVITY, 1)
-                future.add_done_callback(lambda _: self._progress.advance(_ACTIVITY))
-        return future
+            for order in orders:
+                future = self._futures.get(order.variant.identity)
+                if future is None or future.cancelled():
+                    future = self._futures[order.variant.identity] = Future()
+                    self._progress.expect(_ACTIVITY, 1)
+                    future.add_done_callback(lambda _: self._progress.advance(_ACTIVITY))
+                    self._enqueue(_Job((rank, -order.effort, next(self._numbers)), order, future))
+                futures.append(future)
+        return futures
 
     @property
     def compiled(self) -> int:
@@ -80,27 +107,85 @@ class CompilePool:
             return built.shown
         return Shown(self._store.read_files(built.binary))
 
-    def _build(self, order: Order) -> Built:
+    def _enqueue(self, job: _Job) -> None:
+        with self._lock:
+            heapq.heappush(self._queue, job)
+            self._queued[job.order.family] += 1
+            self._threads.submit(self._run_next)
+
+    def _run_next(self) -> None:
+        with self._lock:
+            job = heapq.heappop(self._queue)
+            self._queued[job.order.family] -= 1
+        if job.alone or job.future.set_running_or_notify_cancel():
+            with _failing(job):
+                self._build(job)
+
+    def _build(self, job: _Job) -> None:
+        order = job.order
         if binary := self._stored(order):
-            return Built(binary, CACHED)
-        if self._options.dry_run:
-            return Built(Binary(order.variant, order.config), PLANNED)
-        worker = self._worker()
+            job.future.set_result(Built(binary, CACHED))
+        elif self._options.dry_run:
+            job.future.set_result(Built(Binary(order.variant, order.config), PLANNED))
+        else:
+            self._compile(job)
+
+    def _compile(self, job: _Job) -> None:
+        back_end, is_first, original = "", False, None
+
+        def claim(digest: str) -> bool:
+            nonlocal back_end, is_first
+            back_end, is_first = digest, job.alone or self._back_ends.claim(digest)
+            return is_first
+
         try:
-            binary, files, will_repeat, shown = worker.call("compile", order, timeout=self._options.timeout)
+            result = self._call_compiler(job.order, claim)
+            if isinstance(result, Duplicate):
+                # The compiler is free for other work while the original is still being built.
+                self._back_ends.original(back_end).add_done_callback(
+                    lambda done: self._copy(job, result, done.result())
+                )
+                return
+            built = self._keep(job.order, result)
+            if result.additions is not None and result.files:
+                original = Original(built.binary, result.additions)
+        finally:
+            if is_first:
+                self._back_ends.settle(back_end, original)
+        job.future.set_result(built)
+
+    def _call_compiler(self, order: Order, claim: Callable[[str], bool]) -> Compiled | Duplicate:
+        worker = self._worker()
+        # Siblings in a short queue are about to go to other compilers.
+        has_siblings = self._queued[order.family] > 0 and len(self._queue) >= self.jobs
+        try:
+            result: Compiled | Duplicate = worker.call(
+                "compile", order, has_siblings, timeout=self._options.timeout, answer=claim
+            )
         except WorkerLostError as lost:
             verdict = Verdict(FAILED, _loss(order, lost, worker.output))
-            return self._not_stored(order, Binary(order.variant, order.config, verdict))
+            return Compiled(Binary(order.variant, order.config, verdict), {}, will_repeat=False)
         self._idle.append(worker)
-        if not will_repeat:
-            return self._not_stored(order, binary)
-        return Built(self._store.put_binary(binary, files, order.recipe), COMPILED, shown)
+        return result
 
-    def _not_stored(self, order: Order, binary: Binary) -> Built:
-        """Such a failure is tried again next time. Until then, `ktool repro` can have it."""
+    def _copy(self, job: _Job, duplicate: Duplicate, original: Original | None) -> None:
+        with _failing(job):
+            try:
+                copy = original and original.copy_for(job.order, duplicate, self._store)
+            except DamageError:
+                copy = None
+            if copy:
+                job.future.set_result(self._keep(job.order, copy))
+            else:
+                self._enqueue(replace(job, alone=True))
+
+    def _keep(self, order: Order, result: Compiled) -> Built:
+        if result.will_repeat:
+            return Built(self._store.put_binary(result.binary, result.files, order.recipe), COMPILED, result.shown)
+        # Such a failure is tried again next time. Until then, `ktool repro` can have it.
         with self._lock:
-            Journal(self._store).put_failure(binary, order.recipe)
-        return Built(binary, COMPILED)
+            self._journal.put_failure(result.binary, order.recipe)
+        return Built(result.binary, COMPILED)
 
     def _stored(self, order: Order) -> Binary | None:
         try:
@@ -118,6 +203,15 @@ class CompilePool:
             return self._idle.pop()
         except IndexError:
             return self._crew.start(f"{_COMPILER}:Compiler", environment=NO_GPU, preload=_COMPILER, logged=True)
+
+
+@contextlib.contextmanager
+def _failing(job: _Job) -> Iterator[None]:
+    """Pass any error on to whoever waits for `job`."""
+    try:
+        yield
+    except Exception as error:
+        job.future.set_exception(error)
 
 
 def _loss(order: Order, lost: WorkerLostError, output: str) -> str:

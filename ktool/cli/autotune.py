@@ -59,9 +59,9 @@ def autotune(
     ktool autotune kernels.py:add --size n=4096 --arg 'x=fp32[n]' --config BLOCK=256,1024 --grid 'cdiv(n, BLOCK)'
     """
     from ktool.build.pool import BuildOptions
+    from ktool.capacity import default_jobs
     from ktool.inputs.gather import gather
     from ktool.tune.job import TuneOptions, tune
-    from ktool.workers import usable_cores
 
     started = time.monotonic()
     flags = {"sizes": size, "args": arg, "configs": config, "where": where, "grid": grid, "inputs": inputs_function}
@@ -78,7 +78,7 @@ def autotune(
             f"--interpret checks declared kernels. For {work.scripts[0]}, set TRITON_INTERPRET=1 and run it."
         )
     settings = TuneOptions(
-        BuildOptions(jobs or usable_cores(), options.duration("--compile-timeout", compile_timeout)),
+        BuildOptions(jobs or default_jobs(), options.duration("--compile-timeout", compile_timeout)),
         options.duration("--trial-timeout", trial_timeout or ("5m" if interpret else "20s")),
         options.duration("--budget", budget) if budget else None,
         force,

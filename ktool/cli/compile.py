@@ -89,9 +89,9 @@ def compile_kernels(
     from ktool.build.emit import emit as emit_files
     from ktool.build.job import build
     from ktool.build.pool import BuildOptions
+    from ktool.capacity import default_jobs
     from ktool.inputs.assignments import assign
     from ktool.inputs.gather import gather
-    from ktool.workers import usable_cores
 
     started = time.monotonic()
     flags = {"sizes": size, "args": arg, "configs": config, "where": where, "grid": grid}
@@ -101,7 +101,7 @@ def compile_kernels(
     consumers = [name for name in CONSUMERS if name in (consumer or ())]
     patterns = [pattern.strip() for listed in vary or () for pattern in listed.split(",")]
     assignments = assign(work, target or [], consumers, patterns, tensors.value, store)
-    settings = BuildOptions(jobs or usable_cores(), options.duration("--compile-timeout", compile_timeout), dry_run)
+    settings = BuildOptions(jobs or default_jobs(), options.duration("--compile-timeout", compile_timeout), dry_run)
     if emit:
         check_emit_folder(emit)
     if problem := untested_version():
@@ -162,13 +162,12 @@ def _show_table(report: "BuildReport", dry_run: bool) -> None:
 def _show_messages(report: "BuildReport", seconds: float) -> None:
     for status in ("unusable", "failed"):
         # The two consumers nearly always fail alike, so each reason is given once.
-        lines = dict.fromkeys(
-            f"{status}: {o.plan.problem.kernel} [{o.candidate.name}] on {o.plan.target.name}: {o.reason}{o.repro_hint}"
-            for o in report.outcomes
-            if o.status == status
-        )
-        for line in list(lines)[:_REASONS_SHOWN]:
-            output.say(line)
+        lines: dict[str, str] = {}
+        for o in (outcome for outcome in report.outcomes if outcome.status == status):
+            line = f"{status}: {o.plan.problem.kernel} [{o.candidate.name}] on {o.plan.target.name}: {o.reason}"
+            lines.setdefault(line, o.repro_hint)
+        for line, hint in list(lines.items())[:_REASONS_SHOWN]:
+            output.say(line + hint)
         if len(lines) > _REASONS_SHOWN:
             output.say(f"{status}: {len(lines) - _REASONS_SHOWN} more, which --json lists")
     for message in report.notes:

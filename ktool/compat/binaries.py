@@ -145,7 +145,10 @@ def is_out_of_resources(error: BaseException) -> bool:
 
 
 class ServedGroup(dict[str, str]):
-    """The paths of a served kernel's files, with the verified bytes that they should hold."""
+    """The paths of a served kernel's files, with the verified bytes that they should hold.
+
+    The binary is empty for a variant whose build was stopped because it needs too much shared memory.
+    """
 
     def __init__(self, paths: Mapping[str, str], request: Request, binary: bytes, on_compile: Callable[[], None]):
         super().__init__(paths)
@@ -162,12 +165,15 @@ class _Stages(compiler.AsmDict):  # type: ignore[misc]
     group: ServedGroup
 
     def __missing__(self, stage: str) -> Any:
-        if stage in ("source", "ttir", "glir", "ttgir", "llir", "ptx", "amdgcn") and "source" not in self:
+        if stage in ("source", "ttir", "glir", "ttgir", "llir", *KEPT) and stage != "json" and "source" not in self:
             request = self.group.request
             files: dict[str, bytes] = {}
             self.group.on_compile()
             compile_afresh(request.source, request.backend.target, vars(request.options), files)
-            self.update({name: data.decode() for name, data in files.items() if name not in (*self, "json")})
+            missing = {name: data for name, data in files.items() if name not in (*self, "json")}
+            self.update(
+                {name: data if name == request.binary_extension else data.decode() for name, data in missing.items()}
+            )
         return self[stage] if stage in self else super().__missing__(stage)
 
     def __reduce__(self) -> Any:
@@ -182,8 +188,13 @@ def _watch_loads() -> None:
         if isinstance(metadata_group, ServedGroup):
             kernel.asm = _Stages(kernel.asm)
             kernel.asm.group = metadata_group
+            extension = metadata_group.request.binary_extension
             # Another process may have rewritten the copy in Triton's folder since it was checked.
-            kernel.kernel = kernel.asm[metadata_group.request.binary_extension] = metadata_group.binary
+            kernel.kernel = kernel.asm[extension] = metadata_group.binary
+            if not metadata_group.binary:
+                # Triton refuses it by its metadata. Inductor's static launcher must not find a file to load.
+                del kernel.asm[extension]
+                del metadata_group[next(name for name in metadata_group if extension_of(name) == extension)]
 
 
 def copy_into(cache: Any, metadata_name: str, files: Mapping[str, bytes]) -> dict[str, str]:

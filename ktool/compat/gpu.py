@@ -41,6 +41,11 @@ def current_device() -> tuple[str, str]:
     return target_name(triton.runtime.driver.active.get_current_target().arch), torch.cuda.get_device_name()
 
 
+def shared_memory_here() -> int:
+    """The limit that Triton holds a kernel to as it loads it."""
+    return int(triton.compiler.compiler.max_shared_mem(triton.runtime.driver.active.get_current_device()))
+
+
 def is_current(target: Any) -> bool:
     """Whether a kernel that asks which target it is compiled for would be told `target`."""
     try:

@@ -18,6 +18,7 @@ import triton
 from triton.compiler import compiler
 from triton.runtime import cache
 
+from ktool.compat.build_key import prime_triton_key
 from ktool.compat.closure import Closure, text_digest
 from ktool.compat.imports import INDUCTOR_TASKS
 from ktool.compat.patching import wrap
@@ -87,6 +88,17 @@ class Request:
         constants = {name: value for name, value in self.variant.constants.items() if name in declared}
         return constants | {"num_warps": self.options.num_warps, "num_stages": self.options.num_stages}
 
+    @property
+    def family(self) -> str:
+        """A digest of all that identifies it but its options."""
+        return digest(
+            self.source.hash(), self.closure.fingerprint, self.environment, self.variant.toolchain, self._files
+        )
+
+    @property
+    def _files(self) -> list[str]:
+        return [function.fn.__code__.co_filename for function in self.closure.functions]
+
     def _twin(self) -> str:
         # The fingerprint knows torch's own jit functions only by name.
         torch = getattr(sys.modules.get("torch"), "__version__", "") if self.closure.uses_torch else ""
@@ -134,6 +146,7 @@ def compiler_settings() -> dict[str, str]:
 
 @functools.cache
 def triton_build() -> str:
+    prime_triton_key()
     return digest(cache.triton_key())[:16]
 
 
@@ -202,6 +215,8 @@ def request_made_by(action: Callable[[], object]) -> Request:
 
 @functools.cache
 def _listen() -> None:
+    prime_triton_key()
+
     # `compile` looks these two up on each call, so this also reaches code that has already imported it.
     @wrap(compiler, "get_cache_key")
     def remember(original: Any, source: Any, backend: Any, options: Any, env_vars: dict[str, str]) -> Any:

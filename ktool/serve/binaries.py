@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ktool.compat import binaries
-from ktool.compat.gpu import is_current
+from ktool.compat.gpu import is_current, shared_memory_here
 from ktool.compat.requests import Request, has_custom_cache, stock_cache
 from ktool.digests import digest
 from ktool.errors import DamageError
@@ -30,6 +30,15 @@ def cache_for(request: Request) -> Any:
         else:
             return _ServingCache(request, current_store())
     return _UnservedCache(request, stock_cache(request.key), reason)
+
+
+def _was_stopped_in_vain(binary: Binary) -> bool:
+    """Whether its build was stopped for a device that has less shared memory than this one."""
+    if binary.digest or not binary.files:
+        return False
+    # Inductor's compile workers must not touch the GPU.
+    limit = parse_target(binary.target).shared_memory if binary.variant.consumer == INDUCTOR else shared_memory_here()
+    return limit is None or binary.resources["shared_memory"] <= limit
 
 
 class _UnservedCache:
@@ -104,7 +113,7 @@ class _ServingCache(_UnservedCache):
     def _look_up(self, name: str) -> binaries.ServedGroup | Exception | None:
         variant = self._request.variant
         binary = self._store.binary(variant) or self._store.twin_of(variant)
-        if binary is None:
+        if binary is None or _was_stopped_in_vain(binary):
             return None
         self._store.touch(binary)
         if binary.verdict and not binary.files:
@@ -112,8 +121,9 @@ class _ServingCache(_UnservedCache):
         # AOTInductor packages the assembly, and would not ask for it in a way that can be seen.
         files = binaries.localised(self._store.read_files(binary, assembly=variant.consumer == INDUCTOR))
         files = binaries.rekeyed(files, binary.key, variant.key)
-        paths = binaries.copy_into(self._stock, name, files)
-        code = files[self._request.binary_extension]
+        code = files.setdefault(self._request.binary_extension, b"")
+        # Where stock Triton looks, it must never find an empty binary.
+        paths = binaries.copy_into(self._stock if code else stock_cache(digest("stopped", variant.key)), name, files)
         return binaries.ServedGroup(paths, self._request, code, lambda: self._stages_wanted(binary))
 
     def _stages_wanted(self, binary: Binary) -> None:

@@ -14,7 +14,7 @@ from ktool.variants import Config
 def judge(
     request: Request, config: Config, files: Mapping[str, bytes], target: Target
 ) -> tuple[Binary, dict[str, bytes]]:
-    """The record and the files to store. An unusable variant keeps its binary, so Triton refuses it as ever."""
+    """The record and the files to store. An unusable variant keeps its metadata, so Triton refuses it as ever."""
     if missing := undefined_symbols(files):
         reason = f"{place_of(request.kernel)}: the binary calls {', '.join(missing)}, which does not exist"
         return Binary(request.variant, config, Verdict(FAILED, reason, "RuntimeError", reason)), {}

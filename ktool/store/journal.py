@@ -1,4 +1,4 @@
-"""Trials saved as they arrive, so that an interrupted search resumes, and the latest crashes of the compiler.
+"""Trials of unfinished searches, the binary that each TTGIR led to, and the latest crashes of the compiler.
 
 This is working data in diskcache. It can always be had again, so any trouble with it means starting afresh.
 """
@@ -17,7 +17,7 @@ from ktool.store.store import Store
 
 WORK_VARIABLE = "KTOOL_WORK_DIR"
 SIZE_LIMIT = 64 << 20
-_FAILURE = "failure:"
+_FAILURE, _BACK_END = "failure:", "back-end:"
 
 
 class Journal:
@@ -54,6 +54,16 @@ class Journal:
         values = (self.get(key) for key in keys if key.startswith(_FAILURE + key_prefix))
         found = ((decode(record.encode()), recipe.encode()) for record, recipe in filter(None, values))
         return [(record, recipe) for record, recipe in found if isinstance(record, Binary)]
+
+    def put_back_end(self, digest: str, binary: Binary, additions: dict[str, Any]) -> None:
+        self.put(_BACK_END + digest, [encode(binary).decode(), additions])
+
+    def back_end(self, digest: str) -> tuple[Binary, dict[str, Any]] | None:
+        saved = self.get(_BACK_END + digest) if _folder(self._store).is_dir() else None
+        if not saved:
+            return None
+        record = decode(saved[0].encode())
+        return (record, saved[1]) if isinstance(record, Binary) else None
 
     def _attempt(self, action: Callable[[Any], Any]) -> Any:
         try:

@@ -31,7 +31,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Binary:
-    """A compiled variant, or the verdict on it. An unusable one has both."""
+    """A compiled variant, or the verdict on it. An unusable one has a verdict and at least its metadata."""
 
     variant: Variant
     config: Config

@@ -143,7 +143,7 @@ class Search:
         waiting: dict[int, Future[Built]] = {}
         for index in indices:
             if order := candidates[index].order:
-                waiting[index] = self._tools.pool.submit(order)
+                waiting[index] = self._tools.pool.submit([order])[0]
             else:
                 yield index, candidates[index].refusal
         while waiting:
@@ -168,7 +168,7 @@ class Search:
         def fetch(index: int) -> tuple[str, Mapping[str, bytes]]:
             order = plan.candidates[index].order
             assert order is not None
-            binary = self._tools.pool.submit(order).result().binary
+            binary = self._tools.pool.submit([order])[0].result().binary
             return binary.key, self._tools.store.read_files(binary, assembly=False)
 
         self._rig.select(handle, fetch)
