@@ -1,4 +1,4 @@
-"""Record the timings that test_search.py replays. On a GPU: python tests/record_timings.py FILE"""
+"""Record the timings that the search is tested on. On a GPU: python tests/record_timings.py MANIFEST SAMPLES FILE"""
 
 import json
 import sys
@@ -7,29 +7,29 @@ from pathlib import Path
 
 from ktool.build.job import plans_from, submit
 from ktool.build.pool import BuildOptions, CompilePool
+from ktool.capacity import default_jobs
 from ktool.cli import output
 from ktool.inputs.manifest import read_manifest
 from ktool.store.store import Store
 from ktool.tune.job import GPU_WORKER
 from ktool.tune.rig import Rig
-from ktool.workers import Crew, usable_cores
-
-SAMPLES = 60
+from ktool.workers import Crew
 
 
-def record(store):
-    kernels = read_manifest(Path(__file__).parent / "data/workloads/matmul.toml").kernels
-    options, shapes = BuildOptions(usable_cores(), 600), {}
+def record(manifest, samples, store):
+    kernels = read_manifest(manifest).kernels
+    options, shapes = BuildOptions(default_jobs(), 600), {}
     with output.progress() as progress, Crew() as crew, CompilePool(store, crew, options, progress) as pool:
         rig = Rig(lambda: crew.start(GPU_WORKER, kernels), 60)
         for position, plan in enumerate(plans_from(rig.worker, "jit")):
             built = [future.result().binary for future in submit(pool, plan)[1]]
             rig.select(position, lambda index, built=built: (built[index].key, store.read_files(built[index])))
-            timed = rig.time([index for index, binary in enumerate(built) if not binary.verdict], SAMPLES)
+            timed = rig.time([index for index, binary in enumerate(built) if not binary.verdict], samples)
             shapes[plan.label] = {plan.candidates[i].name: [round(t, 1) for t in times] for i, times in timed.items()}
     return {"device": plan.target.device, "microseconds": shapes}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        Path(sys.argv[1]).write_text(json.dumps(record(Store(Path(folder))), separators=(",", ":")) + "\n")
+        recorded = record(Path(sys.argv[1]), int(sys.argv[2]), Store(Path(folder)))
+        Path(sys.argv[3]).write_text(json.dumps(recorded, separators=(",", ":")) + "\n")

@@ -50,10 +50,12 @@ class Replay:
         self.launches += len(indices) * repeats
         return {index: list(itertools.islice(self.streams[index], repeats)) for index in indices}
 
-    def submit(self, order):
-        future = Future()
-        future.set_result(Built(Binary(order.variant, order.config), "cached"))
-        return future
+    def submit(self, orders, rank=0):
+        futures = []
+        for order in orders:
+            futures.append(Future())
+            futures[-1].set_result(Built(Binary(order.variant, order.config), "cached"))
+        return futures
 
     def expect(self, activity, steps): ...
 

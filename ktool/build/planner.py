@@ -13,6 +13,7 @@ from ktool.build.plans import Ahead, Candidate, Messages, Order, Plan, Planning
 from ktool.build.sizes import at_other_sizes, integer_parameters
 from ktool.build.space import Space
 from ktool.compat import kernels, listeners
+from ktool.compat.asking import request_for
 from ktool.compat.closure import Closure
 from ktool.compat.diagnosis import original_places, place_of
 from ktool.compat.recipes import Called, RecipeWriter
@@ -84,8 +85,9 @@ class Planner:
             try:
                 call = space.call(index)
                 grids.append(call.grid)
-                request = kernels.request_for(space.function, call.arguments, space.launch.types)
-                candidates.append(self.candidate(request, config, call=(call.arguments, call.grid)))
+                request = request_for(space.function, call.arguments, space.launch.types)
+                candidate = self.candidate(request, config, call=(call.arguments, call.grid))
+                candidates.append(replace(candidate, grid=call.grid if space.is_plain(call) else None))
             except InputError:
                 raise
             except Exception as error:

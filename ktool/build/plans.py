@@ -87,6 +87,7 @@ class Candidate:
     config: Config
     order: Order | None = None
     refusal: str = ""  # why there is no order: it failed before reaching the compiler
+    grid: tuple[int, ...] | None = None  # given if the config affects its launch only through this and its binary
 
     @property
     def name(self) -> str:

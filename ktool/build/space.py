@@ -75,6 +75,12 @@ class Space:
             grid = grid(_DEFAULT_OPTIONS | kernels.with_defaults(self.function, arguments))
         return Call(arguments, hook_arguments, pre_hook, None if grid is None else tuple(map(int, grid)))
 
+    def is_plain(self, call: Call) -> bool:
+        """Whether the config sets no run-time argument, and no hook gets to see it."""
+        runtime = kernels.parameters(self.function).keys() - set(kernels.constexpr_parameters(self.function))
+        hooks = call.pre_hook, *kernels.trial_hooks(self.autotuner)[1:]
+        return not any(hooks) and all(call.arguments.get(name) is self.arguments.get(name) for name in runtime)
+
     def _values(self, config: Any) -> dict[str, Any]:
         return dict(config.all_kwargs() if self.autotuner else config)
 

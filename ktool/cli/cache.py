@@ -31,6 +31,7 @@ class Kind(enum.StrEnum):
     source = "source"
     timing = "timing"
     graph = "graph"
+    module = "module"
 
 
 class Order(enum.StrEnum):

@@ -14,7 +14,6 @@ from typing import Any
 import triton
 from triton.compiler import compiler
 from triton.compiler import errors as compiler_errors
-from triton.runtime import build as host_builds
 from triton.runtime import errors as runtime_errors
 
 from ktool.compat.patching import wrap
@@ -210,10 +209,3 @@ def copy_into(cache: Any, metadata_name: str, files: Mapping[str, bytes]) -> dic
     paths = {name: cache.put(data, name, binary=True) for name, data in named.items()}
     cache.put_group(metadata_name, paths)
     return paths
-
-
-def watch_host_builds(on_build: Callable[[str], None]) -> None:
-    @wrap(host_builds, "_build")
-    def build(original: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        on_build(name)
-        return original(name, *args, **kwargs)

@@ -1,5 +1,6 @@
 """The GPU that this process really has."""
 
+import ctypes
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import triton
 
 from ktool.targets import Target, target_name
+
+_COMPUTE_MODE = 20  # CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
 
 
 def has_gpu() -> bool:
@@ -52,6 +55,17 @@ def is_current(target: Any) -> bool:
         return bool(triton.runtime.driver.active.get_current_target() == target)
     except RuntimeError:
         return False
+
+
+def is_the_only_one_and_open() -> bool:
+    """Whether there is one NVIDIA GPU, which several processes may use at once. This makes no context on it."""
+    try:
+        driver, count, mode = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    except OSError:
+        return False
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    failed = failed or driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE, 0)
+    return not failed and (count.value, mode.value) == (1, 0)
 
 
 def keep_busy(microseconds: float) -> None:

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,14 +12,12 @@ from triton.compiler import make_backend
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction, KernelInterface
 
-from ktool.compat.requests import Request, request_made_by
 from ktool.compat.values import dtype_name, is_descriptor, plain, plain_values, tensor_of
 from ktool.variants import Config
 
 CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
 _outlined: dict[int, Any] = {}
-_stock_run = JITFunction.run
 _stock_prune = Autotuner.prune_configs
 
 
@@ -198,19 +195,6 @@ def compile_options() -> list[str]:
     targets = {"nvidia": GPUTarget("cuda", 90, 32), "amd": GPUTarget("hip", "gfx942", 64)}
     backends = (make_backend(target) for name, target in targets.items() if name in triton.backends.backends)
     return sorted({name for backend in backends for name in vars(backend.parse_options({}))})
-
-
-def request_for(function: Any, arguments: Mapping[str, Any], types: Mapping[str, str] = {}) -> Request:
-    """What the JIT asks its cache for when `function` is called this way, by the JIT's own binder."""
-    # A copy has no memory of earlier launches, so it always asks.
-    fresh = copy.copy(function)
-    fresh.device_caches = defaultdict(fresh.create_binder)
-    request = request_made_by(lambda: _stock_run(fresh, grid=None, warmup=True, **arguments))
-    request.source.fn, function.hash, function.used_global_vals = function, fresh.hash, fresh.used_global_vals
-    if not types:
-        return request
-    request.source.signature = request.source.signature | dict(types)
-    return request_made_by(lambda: triton.compile(request.source, request.backend.target, vars(request.options)))
 
 
 def hash_now(function: Any) -> str:

@@ -3,6 +3,7 @@
 Triton computes the key; ktool listens. The JIT, Inductor and direct callers of `triton.compile` all come this way.
 """
 
+import copy
 import functools
 import platform
 import sys
@@ -10,7 +11,7 @@ import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -98,6 +99,12 @@ class Request:
     @property
     def _files(self) -> list[str]:
         return [function.fn.__code__.co_filename for function in self.closure.functions]
+
+    def made_by(self, action: Callable[[], object] | None) -> "Request":
+        """A copy with `action` as its `again`, which keeps what has been worked out."""
+        request = copy.copy(self)
+        vars(request)["again"] = action
+        return request
 
     def _twin(self) -> str:
         # The fingerprint knows torch's own jit functions only by name.
@@ -209,7 +216,7 @@ def request_made_by(action: Callable[[], object]) -> Request:
             action()
     except _Intercepted as intercepted:
         request: Request = intercepted.args[0]
-        return replace(request, again=action)
+        return request.made_by(action)
     raise KtoolError("Triton did not ask for a binary. A jit_cache_hook may have cancelled the compile.")
 
 

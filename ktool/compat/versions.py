@@ -57,5 +57,9 @@ def keys_depend_on_hashing_order() -> bool:
     return triton_version() < (3, 8)
 
 
+def builds_a_launcher_for_each_signature() -> bool:
+    return triton_version() < (3, 7)
+
+
 def hip_keys_depend_on_install_path() -> bool:
     return triton_version() < (3, 9)

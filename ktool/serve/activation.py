@@ -31,16 +31,18 @@ def activate(winners: "Chooser | None" = None, tuners: "TunerServer | None" = No
 def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
     from ktool.compat import (
         autotuning,
+        host_modules,
         inductor_graphs,
         inductor_hooks,
         inductor_pool,
         inductor_timings,
         inductor_tuning,
     )
-    from ktool.compat.binaries import watch_host_builds
     from ktool.compat.requests import handle_requests
     from ktool.serve.binaries import cache_for
     from ktool.serve.graphs import GraphServer
+    from ktool.serve.host_modules import serve_host_modules
+    from ktool.serve.mode import current_store
     from ktool.serve.timings import TimingServer
     from ktool.serve.tuners import TunerServer
     from ktool.serve.winners import WinnerServer
@@ -56,7 +58,8 @@ def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
     tuners, timings, graphs = tuners or TunerServer(winners), TimingServer(), GraphServer()
     handle_requests(cache_for)
     autotuning.install(winners)
-    watch_host_builds(lambda name: report.warn(f"{report.HOST_BUILD} {name} with the C compiler"))
+    serve_host_modules(current_store)
+    host_modules.watch_builds(lambda name: report.warn(f"{report.HOST_BUILD} {name} with the C compiler"))
     once_loaded(imports.INDUCTOR_TASKS, inductor_hooks.keep_tritons_ptxas)
     once_loaded(imports.KERNEL_TRACING, inductor_hooks.narrow_traced_kernels, winners)
     once_loaded(imports.INDUCTOR_TUNER, inductor_tuning.serve_tuners, tuners)

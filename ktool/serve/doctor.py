@@ -9,7 +9,7 @@ from ktool.compat.versions import supported_architectures, untested_version
 from ktool.digests import digest
 from ktool.serve.reasons import setup_differences
 from ktool.store.entries import list_entries
-from ktool.store.records import Binary, Winner
+from ktool.store.records import MODULE, Binary, Winner
 from ktool.store.store import Store
 from ktool.store.verify import verify
 from ktool.targets import Target, parse_target
@@ -56,7 +56,9 @@ def examine(store: Store) -> list[Diagnosis]:
     found += _binaries(variants, gpu, toolchains, settings)
     found += _winners([record for record in records if isinstance(record, Winner)], gpu)
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        found.append(Diagnosis(PROBLEM if gpu else NOTE, "C compiler", "there is none, and Triton needs one to launch"))
+        has_modules = any(record.kind == MODULE for record in records)
+        detail = "there is none, and Triton needs one for any host module that the store lacks"
+        found.append(Diagnosis(PROBLEM if gpu and not has_modules else NOTE, "C compiler", detail))
     return found
 
 

@@ -13,7 +13,7 @@ from ktool.variants import INDUCTOR, Config, Variant, format_key
 UNUSABLE = "unusable"
 FAILED = "failed"
 UNCHECKED = "none"
-SOURCE, TIMING, GRAPH = ARTIFACT_KINDS = ("source", "timing", "graph")
+SOURCE, TIMING, GRAPH, MODULE = ARTIFACT_KINDS = ("source", "timing", "graph", "module")
 
 _ENVELOPE = re.compile(rb'\{"sha256":"([0-9a-f]{64})","record":(.*)\}\n', re.DOTALL)
 _BLOB_NAME = re.compile(r"[0-9a-f]{64}\.[a-z.]+")
@@ -150,7 +150,7 @@ class Winner:
 
 @dataclass(frozen=True)
 class Artifact:
-    """Something else that Inductor made: a kernel's source, the timings behind a choice, or a compiled graph."""
+    """One of Inductor's kernel sources, timings behind a choice or compiled graphs, or a host module of Triton's."""
 
     kind: str  # one of ARTIFACT_KINDS
     kernel: str  # or the operator that was timed, or the cache that the graph is from
@@ -158,7 +158,7 @@ class Artifact:
     device: str
     key: str
     slot: str = "0" * 16  # a key has a graph for each set of guards, and a timing for each list of alternatives
-    content: str = ""  # the blob of a source or a graph
+    content: str = ""  # the blob, of all but a timing
     results: dict[str, Any] = field(default_factory=dict)  # of a timing, by alternative
 
     @property

@@ -17,7 +17,18 @@ from pathlib import Path
 from ktool.digests import digest, digest_bytes
 from ktool.errors import DamageError, InputError, KtoolError
 from ktool.store import records
-from ktool.store.records import ARTIFACT_KINDS, GRAPH, UNCHECKED, Artifact, Binary, Problem, Record, Winner
+from ktool.store.records import (
+    ARTIFACT_KINDS,
+    GRAPH,
+    MODULE,
+    SOURCE,
+    UNCHECKED,
+    Artifact,
+    Binary,
+    Problem,
+    Record,
+    Winner,
+)
 from ktool.variants import Variant
 
 FORMAT = 1
@@ -25,6 +36,7 @@ MARKER = "format"
 MARKER_TEXT = f"ktool store {FORMAT}\n"
 ASSEMBLY = ("ptx", "amdgcn")
 
+_EXTENSIONS = {SOURCE: "py", GRAPH: "pickle", MODULE: "so"}
 _RECORD_NAME = re.compile(r"[0-9a-f]{64}-[0-9a-f]{16}\.json")
 
 
@@ -122,8 +134,7 @@ class Store:
         """Without `replace`, an intact one that is already there stays."""
         with self.writing():
             if content:
-                extension = "pickle" if artifact.kind == GRAPH else "py"
-                artifact = dataclasses.replace(artifact, content=self._put_blob(content, extension))
+                artifact = dataclasses.replace(artifact, content=self._put_blob(content, _EXTENSIONS[artifact.kind]))
             path = self.path(artifact)
             try:
                 if not replace and path.exists():

@@ -9,14 +9,38 @@ import torch
 from ktool.compat import binaries, gpu
 from ktool.compat.values import tensor_of
 from ktool.errors import InputError, failure_in_user_code, suggest
+from ktool.launches import Checks
 from ktool.tune.buffers import Buffers
-from ktool.tune.compare import Tolerance
+from ktool.tune.compare import Tolerance, are_identical
 from ktool.tune.subject import Entrant, Subject
 from ktool.tune.trials import REFERENCE, Trial
 
 _OUTPUTS_KEPT = 4  # of configs that others are compared with; the rest are run again when needed
 # The GPU idles this long before each timed launch, so the host is always ahead and its time is not counted.
 _HEAD_START_US = 150
+_KERNELS_KEPT = 1024
+
+_kernels: dict[tuple[str, int], Any] = {}
+
+
+def _kernel(source: Any, key: str, files: Mapping[str, bytes]) -> Any:
+    """Launches at different sizes mostly have the same binaries, so those stay loaded."""
+    identity = key, hash(tuple(files.values()))
+    if identity not in _kernels:
+        if len(_kernels) == _KERNELS_KEPT:
+            del _kernels[next(iter(_kernels))]
+        _kernels[identity] = binaries.load(source, key, files)
+    return _kernels[identity]
+
+
+def warm_up(device: str) -> None:
+    """The GPU loads each of torch's kernels at its first use, which takes longer than many a search."""
+    for dtype in (torch.float16, torch.bfloat16, torch.float32):
+        tensor = torch.empty(64, dtype=dtype, device=device).zero_()
+        Buffers({"": tensor}).changed()
+        Tolerance.of(Checks(), [dtype], has_dot=False).difference("", tensor, tensor, tensor)
+        are_identical({"": tensor}, {"": tensor})
+    gpu.keep_busy(1)
 
 
 class Bench:
@@ -28,17 +52,28 @@ class Bench:
         self._loaded: dict[int, tuple[Entrant, Callable[..., Any]]] = {}
         self._has_run: set[int] = set()
         self._outputs: dict[int, dict[str, Any]] = {}
+        self._last_accepted: tuple[dict[str, Any], str] = {}, ""  # outputs, and their group
         self._expected = self._run_reference() if subject.checks.reference else None
 
     def load(self, index: int, key: str, files: Mapping[str, bytes]) -> None:
         """Make a config ready to launch: from its binary or, with no files, in the interpreter."""
         entrant = self._subject.entrant(index)
-        kernel = binaries.load(entrant.source, key, files) if files else entrant.source
+        kernel = _kernel(entrant.source, key, files) if files else entrant.source
         self._loaded[index] = entrant, kernel[(*(entrant.call.grid or ()), 1, 1)[:3]]
 
     def check(self, index: int, name: str, groups: Mapping[str, int]) -> Trial:
         """Run a config once, and compare its outputs with the reference or else with each of `groups`."""
         outputs = self._run_for_outputs(index)
+        # Many configs agree to the bit, which is much quicker to see than that they are close.
+        known, group = self._last_accepted
+        if group in (*groups, REFERENCE) and are_identical(outputs, known):
+            return Trial(group=group)
+        trial = self._judge(index, name, outputs, groups)
+        if trial.group:
+            self._last_accepted = outputs, trial.group
+        return trial
+
+    def _judge(self, index: int, name: str, outputs: dict[str, Any], groups: Mapping[str, int]) -> Trial:
         if self._expected is not None:
             difference = self._difference(outputs, self._expected, self._expected)
             return Trial(fault=f"against the reference, {difference}") if difference else Trial(group=REFERENCE)

@@ -21,6 +21,11 @@ def bytes_of(storage: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
+def _words(data: Any) -> Any:
+    """Bytes are compared several times faster as wide integers."""
+    return data.view(torch.int64) if len(data) and len(data) % 8 == data.data_ptr() % 8 == 0 else data
+
+
 class Buffers:
     """Works on whole storages, so tensors that overlap stay overlapped, and writes past a view's end are undone too."""
 
@@ -38,7 +43,8 @@ class Buffers:
 
     def changed(self) -> list[str]:
         """The tensors whose memory is not as it was. From now on, `restore_written` covers them."""
-        addresses = {address for address, live in self._live.items() if not torch.equal(live, self._saved[address])}
+        pairs = ((address, _words(live), _words(self._saved[address])) for address, live in self._live.items())
+        addresses = {address for address, live, saved in pairs if not torch.equal(live, saved)}
         self._written |= addresses
         return [name for name, tensor in self.tensors.items() if tensor.untyped_storage().data_ptr() in addresses]
 

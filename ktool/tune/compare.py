@@ -1,6 +1,6 @@
 """Comparing a config's outputs with the right ones. This runs in a worker."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from ktool.launches import Checks
 _RTOL = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 3e-2}
 _RTOL_FP8 = 0.25
 _CHUNK = 1 << 24
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,13 @@ class Tolerance:
                 at = int(off.nonzero()[0])
                 example = example or f"{mine[at].item():.6g} for {right[at].item():.6g}"
         return f"`{name}` differs in {count:,} of {got.numel():,} elements, such as {example}" if count else None
+
+
+def are_identical(got: Mapping[str, Any], want: Mapping[str, Any]) -> bool:
+    def bits(tensor: Any) -> Any:
+        return tensor.view(_INTEGERS.get(tensor.element_size(), tensor.dtype))
+
+    return got.keys() == want.keys() and all(torch.equal(bits(got[name]), bits(want[name])) for name in got)
 
 
 def _typical(wanted: Iterable[Any], initial: Iterable[Any], wide: Any) -> float:

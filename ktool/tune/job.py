@@ -65,7 +65,7 @@ def tune(
 def _tune_declared(
     declarations: Sequence[Declared], crew: Crew, tools: Tools, timeout: float, end: float | None, report: TuneReport
 ) -> None:
-    rig = Rig(lambda: crew.start(GPU_WORKER, declarations), timeout)
+    rig = Rig(lambda: crew.start(GPU_WORKER, declarations, tools.store), timeout)
     planner = Assignment.declared(Planning(rig.worker.call("target")), declarations, ()).start(crew)
     inductor_plans = ThreadPoolExecutor(1).submit(plans_from, planner, INDUCTOR)
     plans = plans_from(rig.worker, JIT)
@@ -90,7 +90,8 @@ def _search_all(plans: list[Plan], rig: Rig, tools: Tools, end: float | None) ->
             tools.store.touch(winner)
             findings[key] = Finding.reusing(winner)
         elif end is None:
-            submit(tools.pool, launches[0][0])  # the compilers work ahead while earlier searches have the GPU
+            # The compilers work ahead while earlier searches have the GPU.
+            tools.pool.submit(launches[0][0].orders, rank=launches[0][1])
     open_keys = [key for key in groups if key not in findings]
     for done, key in enumerate(open_keys):
         now = time.monotonic()

@@ -4,6 +4,7 @@ What goes is what the program has already worked out: grids as numbers, and tens
 that those which overlap still do. The worker never imports the program.
 """
 
+import functools
 import gc
 import io
 import os
@@ -13,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy
 import torch
 
 from ktool.compat import gpu
@@ -24,6 +24,7 @@ from ktool.tune.subject import Entrant, Subject
 from ktool.workers import NO_GPU
 
 _LEAST_ADDRESS = 1 << 32
+_PIECE = 8 << 20
 _LARGEST_TABLE = 1 << 20
 _TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -54,23 +55,46 @@ def write_parcel(subject: Subject, entrants: dict[int, Entrant], function: Any, 
         storage = value.untyped_storage()
         if storage.data_ptr() not in storages:
             storages[storage.data_ptr()] = number = len(storages)
-            bytes_of(storage).cpu().numpy().tofile(folder / f"{number}.bin")
+            _write(bytes_of(storage), folder / f"{number}.bin")
         layout = tuple(value.shape), value.stride(), value.storage_offset()
         return storages[storage.data_ptr()], str(value.device), value.dtype, layout
 
     constants = [value for entrant in entrants.values() for value in entrant.source.constants.values()]
-    contents = pack(replace(subject, entrant=entrants.__getitem__), Closure(function, constants), by_reference)
+    contents = pack(
+        (replace(subject, entrant=entrants.__getitem__), entrants), Closure(function, constants), by_reference
+    )
     visible = {name: os.environ[name] for name in NO_GPU if name in os.environ}  # the script may have chosen its GPU
     (folder / "parcel").write_bytes(pickle.dumps((sys.path, visible, torch.cuda.current_device(), contents)))
 
 
-def read_parcel(folder: Path) -> Subject:
+def read_parcel(folder: Path) -> tuple[Subject, dict[int, Entrant]]:
     path, visible, device, contents = pickle.loads((folder / "parcel").read_bytes())
     os.environ.update(visible)
     sys.path += [entry for entry in path if entry not in sys.path]  # a hook may be a library's function
     torch.cuda.set_device(device)
-    subject: Subject = _Unpickler(io.BytesIO(contents), folder).load()
-    return subject
+    subject, entrants = _Unpickler(io.BytesIO(contents), folder).load()
+    return subject, entrants
+
+
+@functools.cache
+def _staging() -> Any:
+    """Memory that the GPU copies to and from at full speed, and that is not paged in anew for each tensor."""
+    return torch.empty(_PIECE, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+
+def _write(data: Any, path: Path) -> None:
+    with path.open("wb") as file:
+        for piece in data.split(_PIECE):
+            file.write(_staging()[: len(piece)].copy_(piece).numpy())
+
+
+def _read(path: Path, device: str) -> Any:
+    data = torch.empty(path.stat().st_size, dtype=torch.uint8, device=device, pin_memory=device == "cpu")
+    with path.open("rb") as file:
+        for piece in data.split(_PIECE):
+            file.readinto(_staging().numpy())
+            piece.copy_(_staging()[: len(piece)])
+    return data
 
 
 class _Unpickler(pickle.Unpickler):
@@ -82,6 +106,5 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, reference: Any) -> Any:
         number, device, dtype, (shape, strides, offset) = reference
         if number not in self._storages:
-            data = torch.from_numpy(numpy.fromfile(self._folder / f"{number}.bin", dtype=numpy.uint8))
-            self._storages[number] = (data.pin_memory() if device == "cpu" else data.to(device)).untyped_storage()
+            self._storages[number] = _read(self._folder / f"{number}.bin", device).untyped_storage()
         return torch.empty(0, dtype=dtype, device=device).set_(self._storages[number], offset, shape, strides)

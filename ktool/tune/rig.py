@@ -1,5 +1,7 @@
 """The coordinator's hold on a bench. It replaces the worker after a fault or a hang, and sets the new one up."""
 
+import contextlib
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -28,18 +30,29 @@ class Rig:
     def __init__(self, start_worker: Callable[[], Worker], timeout: float) -> None:
         self._start_worker, self._timeout = start_worker, timeout
         self._worker: Worker | None = None
+        self._warming: threading.Thread | None = None
         self._launch: Any = None
         self._fetch: Fetch = lambda index: ("", {})
         self._loaded: set[int] | None = None  # None until the worker has opened the launch
 
     @property
     def worker(self) -> Worker:
+        if self._warming:
+            self._warming.join()
+            self._warming = None
         self._worker = self._worker or self._start_worker()
         return self._worker
 
     def warm_up(self) -> None:
-        """Start the worker now, so that its imports overlap other work."""
-        self._worker = self.worker
+        """Start the worker now, so that its start overlaps other work. Any failure shows when it is needed."""
+
+        def call(worker: Worker) -> None:
+            with contextlib.suppress(KtoolError):
+                worker.call("warm_up")
+
+        warming = threading.Thread(target=call, args=(self.worker,), daemon=True)
+        warming.start()
+        self._warming = warming
 
     def select(self, launch: Any, fetch: Fetch) -> None:
         """Turn to a launch. The worker makes its tensors when a trial first needs them."""
@@ -54,7 +67,7 @@ class Rig:
 
     def release(self) -> None:
         if self._worker:
-            self._worker.call("release")
+            self.worker.call("release")
         self._loaded = None
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ class Screening:
         self.names = [candidate.name for candidate in plan.candidates]
         self.trials: dict[str, Trial] = {}
         self.performed = 0
+        self._first_alike: dict[str, str] = {}
         self._rig, self._journal, self._timed = rig, journal, timed
         identities = [candidate.order and candidate.order.variant.identity for candidate in plan.candidates]
         self._key = digest("trial", plan.setup, plan.target.device, self.names, identities, timed)
@@ -33,18 +34,28 @@ class Screening:
     def pending(self, indices: Iterable[int]) -> list[int]:
         return [index for index in indices if self.names[index] not in self.trials]
 
-    def run(self, index: int) -> None:
+    def run(self, index: int, likeness: str | None = None) -> None:
+        """Configs of one `likeness` launch the same code in the same way, so one trial does for them all."""
+        name = self.names[index]
+        first = self._first_alike.setdefault(likeness, name) if likeness else name
+        # Agreement takes two real runs, even of one binary: its outputs may differ from run to run.
+        if first != name and sum(not trial.copy_of for trial in self.trials.values()) > 1:
+            trial = replace(self.trials[first], copy_of=first)
+        else:
+            trial = self._perform(index)
+            self.performed += 1
+        if self._journal is not None:
+            self._journal.put(self._journal_key(), {"name": name, "trial": asdict(trial)})
+        self.trials[name] = trial
+
+    def _perform(self, index: int) -> Trial:
         name = self.names[index]
         founders = {n: self.names.index(n) for n, trial in self.trials.items() if trial.group == n != REFERENCE}
         result = self._rig.check(index, name, founders)
         if self._timed and isinstance(result, Trial) and not result.fault:
             timed = self._rig.time([index], FIRST_SAMPLES)
             result = timed if isinstance(timed, Fault) else replace(result, samples=timed[index])
-        trial = Trial(fault=result.reason) if isinstance(result, Fault) else result
-        if self._journal is not None:
-            self._journal.put(self._journal_key(), {"name": name, "trial": asdict(trial)})
-        self.trials[name] = trial
-        self.performed += 1
+        return Trial(fault=result.reason) if isinstance(result, Fault) else result
 
     def _journal_key(self) -> str:
         """Trials are numbered as they come, since each refers to the groups that the ones before it founded."""

@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from ktool.build.plans import Ahead
 from ktool.capture.script import Program
 from ktool.errors import KtoolError
 from ktool.serve.report import EVENTS_VARIABLE, HOST_BUILD, read_report
@@ -26,7 +27,7 @@ class ScriptTuning:
         environment |= {RETUNE_VARIABLE: "all" if tools.force else "unchecked"}
         environment |= {GRAPHS_VARIABLE: "1"} if tools.graphs else {}
         self._program = crew.start(service, script, tools.store, environment=environment)
-        self._rig = Rig(lambda: crew.start("ktool.tune.worker:ParcelWorker"), trial_timeout)
+        self._rig = Rig(lambda: crew.start("ktool.tune.worker:ParcelWorker", tools.store), trial_timeout)
         self._rig.warm_up()
 
     def run(self) -> None:
@@ -47,7 +48,10 @@ class ScriptTuning:
         if not self.findings:
             self.notes.append(f"{self._script} launched no kernel with several configs.")
 
-    def _answer(self, question: Reuse | Tune) -> Winner | None:
+    def _answer(self, question: Ahead | Reuse | Tune) -> Winner | None:
+        if isinstance(question, Ahead):
+            self._tools.pool.submit(question.orders if self._end is None else ())
+            return None
         if isinstance(question, Reuse):
             self.findings.setdefault(question.winner.key, Finding.reusing(question.winner))
             return None

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ktool.build.planner import Planner
-from ktool.build.plans import Plan, Planning
+from ktool.build.plans import Ahead, Plan, Planning
 from ktool.build.space import Space
 from ktool.capture.script import Program
 from ktool.compat import inductor_tuners
@@ -30,7 +30,7 @@ from ktool.tune.parcel import pointed_at, write_parcel
 from ktool.tune.questions import Reuse, Tune
 from ktool.tune.subject import Entrant, Subject, subject_of
 from ktool.tune.worker import BenchHost, require_gpu
-from ktool.workers import ask_parent
+from ktool.workers import ask_parent, tell_parent
 
 
 class ScriptWorker(BenchHost, WinnerServer, TunerServer):
@@ -114,6 +114,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         return Choice(space.live_configs[space.configs.index(winner.config)], winner.time_us) if winner else None
 
     def _search(self, plan: Plan, subject: Subject, entrants: dict[int, Entrant], function: Any) -> Winner | None:
+        tell_parent(Ahead(plan.orders))
         memory = pointed_at(subject.arguments)
         self._subject = replace(subject, arguments=subject.arguments | memory, entrant=entrants.__getitem__)
         torch.cuda.synchronize()

@@ -7,12 +7,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ktool.build.plans import Plan
+from ktool.build.plans import Candidate, Plan
 from ktool.build.pool import Built, CompilePool
 from ktool.digests import digest
 from ktool.progress import Progress
 from ktool.store.journal import Journal
-from ktool.store.records import UNCHECKED, Problem, Winner
+from ktool.store.records import UNCHECKED, Binary, Problem, Winner
 from ktool.store.store import Store
 from ktool.tune.race import Timing, race
 from ktool.tune.rig import Fault, Rig
@@ -65,6 +65,12 @@ def settled_winner(store: Store, launches: Sequence[Planned]) -> Winner | None:
     return next((winner for winner in stored if winner.search == search_digest(launches)), None)
 
 
+def _likeness(candidate: Candidate, binary: Binary) -> str | None:
+    """A digest of all that a trial depends on, where that is known."""
+    options = binary.variant.options | {"num_stages": None}  # which acts through the binary alone
+    return digest(binary.digest, binary.resources, options, candidate.grid) if candidate.grid else None
+
+
 class Search:
     """The launches share a tuning key. The first is timed, as Triton would time it; a winner must be right on all."""
 
@@ -105,8 +111,7 @@ class Search:
                 right, checked = result.right, result.checked
             right = [name for name in right if name not in self._rejected]
         self._select(0)
-        first = {self._names.index(name): self._screenings[0].trials[name].samples for name in right}
-        best, timings = race(first, lambda indices, repeats: self._measure(indices, repeats, first), self._incumbent)
+        best, timings = self._race(sorted(map(self._names.index, right)))
         if best is None:
             name, reason = next(iter(self._rejected.items()))
             return self._finish(error=f"every config was rejected, such as [{name}]: {reason}")
@@ -115,6 +120,21 @@ class Search:
             if plan is self._plan or plan.problem != self._plan.problem:
                 self._tools.store.put_winner(replace(winner, problem=plan.problem))
         return self._finish(winner)
+
+    def _race(self, indices: list[int]) -> tuple[int | None, dict[int, Timing]]:
+        """Of configs that shared a trial, one runs for all: the stored winner, or else the first."""
+        trials = {index: self._screenings[0].trials[self._names[index]] for index in indices}
+        runners: dict[str, int] = {}
+        runner_of = {
+            index: runners.setdefault(trials[index].copy_of or self._names[index], index)
+            for index in sorted(indices, key=lambda index: index != self._incumbent)
+        }
+        first = {index: trials[index].samples for index in runners.values()}
+        best, timings = race(first, lambda entrants, repeats: self._measure(entrants, repeats, first), self._incumbent)
+        for index, runner in runner_of.items():
+            if reason := self._rejected.get(self._names[runner]):
+                self._rejected[self._names[index]] = reason
+        return best, {index: timings[runner] for index, runner in runner_of.items() if runner in timings}
 
     def _screen(self, position: int, indices: list[int]) -> None:
         screening, progress = self._screenings[position], self._tools.progress
@@ -125,16 +145,17 @@ class Search:
         pending = screening.pending(indices)
         progress.expect(_ACTIVITY, len(pending))
         left = len(pending)
-        for index, reason in self._arrivals(position, pending):
-            if reason:
-                self._rejected[screening.names[index]] = reason
+        for index, built in self._arrivals(position, pending):
+            candidate = self._launches[position][0].candidates[index]
+            if built is None or built.reason:
+                self._rejected[candidate.name] = (built and built.reason) or candidate.refusal
             else:
-                screening.run(index)
+                screening.run(index, _likeness(candidate, built.binary))
             progress.advance(_ACTIVITY)
             left -= 1
         progress.advance(_ACTIVITY, left)
 
-    def _arrivals(self, position: int, indices: list[int]) -> Iterator[tuple[int, str | None]]:
+    def _arrivals(self, position: int, indices: list[int]) -> Iterator[tuple[int, Built | None]]:
         """Each candidate as its binary is ready, or with the reason why it has none, until the budget is spent."""
         candidates, deadline = self._launches[position][0].candidates, None if position else self._deadline
         if deadline is not None:
@@ -145,7 +166,7 @@ class Search:
             if order := candidates[index].order:
                 waiting[index] = self._tools.pool.submit([order])[0]
             else:
-                yield index, candidates[index].refusal
+                yield index, None
         while waiting:
             can_stop = deadline is not None and self._has_quorum() and self._incumbent not in waiting
             remaining = deadline - time.monotonic() if deadline is not None and can_stop else None
@@ -156,7 +177,7 @@ class Search:
                 return
             done, _ = wait(waiting.values(), remaining, FIRST_COMPLETED)
             if (ready := next((index for index, future in waiting.items() if future in done), None)) is not None:
-                yield ready, waiting.pop(ready).result().reason
+                yield ready, waiting.pop(ready).result()
 
     def _has_quorum(self) -> bool:
         result = tally(self._screenings[0].trials)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ktool.build.space import Call, Space
 from ktool.compat import kernels
+from ktool.compat.asking import request_for
 from ktool.compat.closure import Closure
 from ktool.launches import Checks
 
@@ -37,7 +38,7 @@ def subject_of(space: Space) -> Subject:
     def entrant(index: int) -> Entrant:
         call = space.call(index)
         named = kernels.with_defaults(space.function, call.arguments)
-        source = space.function if interpreted else kernels.request_for(space.function, call.arguments).source
+        source = space.function if interpreted else request_for(space.function, call.arguments).source
         return Entrant(call, source, [named[name] for name in kernels.parameters(space.function)])
 
     zeroed, pre_hook, post_hook = kernels.trial_hooks(space.autotuner)

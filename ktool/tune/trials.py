@@ -17,6 +17,7 @@ class Trial:
     differences: dict[str, str] = field(default_factory=dict)  # from each earlier group
     wrote: bool = True
     samples: list[float] = field(default_factory=list)  # microseconds
+    copy_of: str | None = None  # the config whose trial this is, having the same binary and grid
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ import torch
 from ktool.build.planner import Planner
 from ktool.build.plans import Candidate, Plan, Planning
 from ktool.build.space import Space
-from ktool.compat import binaries, gpu
+from ktool.compat import binaries, gpu, host_modules
 from ktool.compat.interpreter import mend_interpreter
 from ktool.compat.standin import stand_in_for
 from ktool.errors import InputError, KtoolError, NoGpuError, describe
 from ktool.launches import Declared, Launch
+from ktool.serve.host_modules import serve_host_modules
+from ktool.store.store import Store
 from ktool.targets import Target
-from ktool.tune.bench import Bench
+from ktool.tune.bench import Bench, warm_up
 from ktool.tune.parcel import read_parcel
 from ktool.tune.rig import Fault, NoRoomError
 from ktool.tune.subject import Subject, subject_of
@@ -62,7 +65,9 @@ class BenchHost:
 
 
 class GpuWorker(BenchHost):
-    def __init__(self, declarations: Sequence[Declared]) -> None:
+    def __init__(self, declarations: Sequence[Declared], store: Store | None = None) -> None:
+        if store:
+            serve_host_modules(lambda: store)
         self._target = self._find_target()
         self._makers = [make for d in declarations for make in d.launches(self._target, self.device)]
         gpu.provide_scratch_memory(self.device)
@@ -84,11 +89,25 @@ class GpuWorker(BenchHost):
 class ParcelWorker(BenchHost):
     """Tries the launches of a running script."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        serve_host_modules(lambda: store)
         gpu.provide_scratch_memory(self.device)
 
+    def warm_up(self) -> None:
+        """While the script starts. Where there is a choice of GPU, the script makes it, so this does nothing."""
+        if gpu.is_the_only_one_and_open():
+            with ThreadPoolExecutor(1) as other_thread:
+                other_thread.submit(gpu.current_device)  # which may run the C compiler
+                warm_up(self.device)
+
     def open(self, folder: Path) -> None:
-        self.set_up(lambda: read_parcel(folder))
+        def subject() -> Subject:
+            made, entrants = read_parcel(folder)
+            for entrant in list(entrants.values())[:1]:
+                host_modules.build_launcher(entrant.source)  # while the compilers are at work
+            return made
+
+        self.set_up(subject)
 
     def release(self) -> None:
         """The script needs the memory more."""

@@ -1,0 +1,35 @@
+"""What Triton builds with the C compiler: its driver module and, in 3.6, a launcher for each signature."""
+
+import contextlib
+import types
+from collections.abc import Callable
+from typing import Any
+
+import triton
+from triton.runtime import build
+
+from ktool.compat.patching import wrap
+from ktool.compat.versions import builds_a_launcher_for_each_signature
+
+
+def watch_builds(on_build: Callable[[str], None]) -> None:
+    @wrap(build, "_build")
+    def announce(original: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        on_build(name)
+        return original(name, *args, **kwargs)
+
+
+def wrap_cache(in_front_of: Callable[[str, Any], Any]) -> None:
+    """`in_front_of` gets Triton's key for a module and the stock cache manager, and returns the one to use."""
+
+    @wrap(build, "get_cache_manager")
+    def manager(original: Any, key: str) -> Any:
+        return in_front_of(key, original(key))
+
+
+def build_launcher(source: Any) -> None:
+    """Have the launcher ready before the binary is. That of a kernel with descriptors depends on the binary."""
+    if builds_a_launcher_for_each_signature() and "tensordesc" not in repr(source.signature):
+        # It builds the module, and then misses the metadata. Any other failure shows when the binary is loaded.
+        with contextlib.suppress(Exception):
+            triton.runtime.driver.active.launcher_cls(source, types.SimpleNamespace())

@@ -1,0 +1,51 @@
+"""Serving and keeping Triton's host modules, so that a fresh container need not run the C compiler."""
+
+import contextlib
+import functools
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ktool.compat import host_modules
+from ktool.digests import digest
+from ktool.serve import report
+from ktool.store.records import MODULE, Artifact
+from ktool.store.store import Store
+
+
+def serve_host_modules(store: Callable[[], Store]) -> None:
+    host_modules.wrap_cache(functools.partial(_ModuleCache, store))
+
+
+class _ModuleCache:
+    """The store in front of the stock cache manager. Triton builds a module anew if the served one does not load."""
+
+    def __init__(self, store: Callable[[], Store], key: str, stock: Any) -> None:
+        self._store, self._key, self._stock = store, key, stock
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stock, name)
+
+    def get_file(self, name: str) -> Any:
+        path = self._stock.get_file(name)
+        with report.harmless(f"serve the host module {name}"):
+            store, wanted = self._store(), self._record(name)
+            for module in store.artifacts(MODULE, wanted.kernel, wanted.key):
+                content = store.read_blob(module.content)
+                store.touch(module)
+                with contextlib.suppress(OSError):
+                    if path and Path(path).read_bytes() == content:
+                        return path
+                return self._stock.put(content, name, binary=True)
+        return path
+
+    def put(self, data: bytes, name: str, binary: bool = True) -> Any:
+        with report.harmless(f"store the host module {name}"):
+            if (store := self._store()).writable:
+                store.put_artifact(self._record(name), data)
+        return self._stock.put(data, name, binary)
+
+    def _record(self, name: str) -> Artifact:
+        """The file's name has the Python version."""
+        return Artifact(MODULE, name.partition(".")[0], "host", platform.machine(), digest(self._key, name))
