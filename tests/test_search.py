@@ -17,6 +17,7 @@ from ktool.store.journal import Journal
 from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.targets import parse_target
+from ktool.tune.budget import UNLIMITED, Budget
 from ktool.tune.race import race
 from ktool.tune.rig import Fault
 from ktool.tune.search import Search, Tools, settled_winner
@@ -29,6 +30,8 @@ H100 = parse_target("h100")
 
 class Replay:
     """A rig, a pool and a progress display in one, with recorded samples in place of a GPU."""
+
+    jobs = 16
 
     def __init__(self, samples, start=0, wrong=(), stop_after=None, fails_later=None):
         self.streams = [itertools.islice(itertools.cycle(times), start, None) for times in samples]
@@ -68,10 +71,10 @@ def launches_of(samples, count=1):
     return [(replace(plan, setup=str(position)), position) for position in range(count)]
 
 
-def search(folder, samples, count=1, deadline=None, force=False, **behaviour):
+def search(folder, samples, count=1, budget=UNLIMITED, force=False, **behaviour):
     store, replay = Store(folder), Replay(samples, **behaviour)
     tools = Tools(store, replay, Journal(store), replay, force)
-    return Search(launches_of(samples, count), replay, tools, deadline).run(), replay
+    return Search(launches_of(samples, count), replay, tools, budget).run(), replay
 
 
 def best_of(samples):
@@ -159,7 +162,7 @@ def test_an_interrupted_search_resumes(tmp_path, damage, resumed):
 
 def test_a_spent_budget_gives_a_checked_winner_that_a_later_search_improves_on(tmp_path):
     samples = RECORDED[0]
-    partial, replay = search(tmp_path, samples, deadline=time.monotonic())
+    partial, replay = search(tmp_path, samples, budget=Budget(time.monotonic()))
     assert (len(replay.checked), partial.winner.checked) == (3, "agreement")
     assert settled_winner(Store(tmp_path), launches_of(samples)) is None
     whole, replay = search(tmp_path, samples)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ktool.cli import options, output
-from ktool.errors import EXIT_FAILED, InputError
+from ktool.errors import EXIT_FAILED, InputError, reading
 from ktool.settings import store_folder
 from ktool.store.store import Store
 from ktool.units import count, format_duration
@@ -37,7 +37,10 @@ def autotune(
     rtol: Annotated[float | None, typer.Option(help="Relative tolerance. Default: by dtype.")] = None,
     atol: Annotated[float | None, typer.Option(help="Absolute tolerance. Default: rtol of a typical output.")] = None,
     ignore: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An output to leave unchecked.")] = None,
-    budget: Annotated[str | None, typer.Option(metavar="TIME", help="Try no new config after this, like 60s.")] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="LIMIT", help="Try the most promising configs: for 60s, 10% of them, or 60s,10%."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Search again where the store has a winner.")] = False,
     interpret: Annotated[
         bool, typer.Option("--interpret", help="Check the outputs in Triton's interpreter; store nothing.")
@@ -61,6 +64,7 @@ def autotune(
     from ktool.build.pool import BuildOptions
     from ktool.capacity import default_jobs
     from ktool.inputs.gather import gather
+    from ktool.tune.budget import UNLIMITED, Budget
     from ktool.tune.job import TuneOptions, tune
 
     started = time.monotonic()
@@ -77,10 +81,12 @@ def autotune(
         raise InputError(
             f"--interpret checks declared kernels. For {work.scripts[0]}, set TRITON_INTERPRET=1 and run it."
         )
+    with reading("--budget"):
+        limit = Budget.from_now(budget) if budget else UNLIMITED
     settings = TuneOptions(
         BuildOptions(jobs or default_jobs(), options.duration("--compile-timeout", compile_timeout)),
         options.duration("--trial-timeout", trial_timeout or ("5m" if interpret else "20s")),
-        options.duration("--budget", budget) if budget else None,
+        limit,
         force,
         graphs,
     )

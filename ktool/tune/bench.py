@@ -16,8 +16,8 @@ from ktool.tune.subject import Entrant, Subject
 from ktool.tune.trials import REFERENCE, Trial
 
 _OUTPUTS_KEPT = 4  # of configs that others are compared with; the rest are run again when needed
-# The GPU idles this long before each timed launch, so the host is always ahead and its time is not counted.
-_HEAD_START_US = 150
+# The host's time is not counted as long as it stays ahead. Unless it leads by so many launches, the GPU idles first.
+_LEAD, _HEAD_START_US = 3, 150
 _KERNELS_KEPT = 1024
 
 _kernels: dict[tuple[str, int], Any] = {}
@@ -93,15 +93,17 @@ class Bench:
             self._run_for_outputs(index)
         events: dict[int, list[Any]] = {index: [] for index in indices}
         flush = self._flush_buffer
-        gpu.keep_busy(4 * _HEAD_START_US)
+        starts: list[Any] = []
         for _ in range(repeats):
             for index in indices:
                 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
                 def begin(start: Any = start) -> None:
                     flush.zero_()
-                    gpu.keep_busy(_HEAD_START_US)
+                    if len(starts) < _LEAD or starts[-_LEAD].query():
+                        gpu.keep_busy(_HEAD_START_US)
                     start.record()
+                    starts.append(start)
 
                 self.buffers.restore_written()
                 self._launch(index, begin, end.record)

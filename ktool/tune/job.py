@@ -1,6 +1,5 @@
 """`ktool autotune`."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from ktool.launches import Declared
 from ktool.progress import Progress
 from ktool.store.journal import Journal
 from ktool.store.store import Store
+from ktool.tune.budget import UNLIMITED, Budget
 from ktool.tune.rig import Rig
 from ktool.tune.script_job import ScriptTuning
 from ktool.tune.search import Finding, Planned, Search, Tools, settled_winner
@@ -27,7 +27,7 @@ GPU_WORKER = "ktool.tune.worker:GpuWorker"
 class TuneOptions:
     build: BuildOptions
     trial_timeout: float
-    budget: float | None = None
+    budget: Budget = UNLIMITED
     force: bool = False
     graphs: bool = False
 
@@ -44,13 +44,12 @@ def tune(
     declarations: Sequence[Declared], scripts: Sequence[Program], store: Store, options: TuneOptions, progress: Progress
 ) -> TuneReport:
     report = TuneReport()
-    end = None if options.budget is None else time.monotonic() + options.budget
     with Crew() as crew, CompilePool(store, crew, options.build, progress) as pool:
         tools = Tools(store, pool, Journal(store), progress, options.force, options.graphs)
         if declarations:
-            _tune_declared(declarations, crew, tools, options.trial_timeout, end, report)
+            _tune_declared(declarations, crew, tools, options.trial_timeout, options.budget, report)
         for script in scripts:
-            tuning = ScriptTuning(script, crew, tools, options.trial_timeout, end)
+            tuning = ScriptTuning(script, crew, tools, options.trial_timeout, options.budget)
             tuning.run()
             known = {finding.winner.key for finding in report.findings if finding.winner}
             report.findings += [finding for key, finding in tuning.findings.items() if key not in known]
@@ -63,13 +62,13 @@ def tune(
 
 
 def _tune_declared(
-    declarations: Sequence[Declared], crew: Crew, tools: Tools, timeout: float, end: float | None, report: TuneReport
+    declarations: Sequence[Declared], crew: Crew, tools: Tools, timeout: float, budget: Budget, report: TuneReport
 ) -> None:
     rig = Rig(lambda: crew.start(GPU_WORKER, declarations, tools.store), timeout)
     planner = Assignment.declared(Planning(rig.worker.call("target")), declarations, ()).start(crew)
     inductor_plans = ThreadPoolExecutor(1).submit(plans_from, planner, INDUCTOR)
     plans = plans_from(rig.worker, JIT)
-    findings = _search_all(plans, rig, tools, end)
+    findings = _search_all(plans, rig, tools, budget)
     rig.close()
     # Both consumers get the winners' binaries. The losers are not built for Inductor, which will never ask for them.
     configs = {group: finding.winner.config for group, finding in findings.items() if finding.winner}
@@ -80,7 +79,7 @@ def _tune_declared(
     report.notes += built.notes + built.errors
 
 
-def _search_all(plans: list[Plan], rig: Rig, tools: Tools, end: float | None) -> dict[str, Finding]:
+def _search_all(plans: list[Plan], rig: Rig, tools: Tools, budget: Budget) -> dict[str, Finding]:
     groups: defaultdict[str, list[Planned]] = defaultdict(list)
     for position, plan in enumerate(plans):
         groups[_group(plan)].append((plan, position))
@@ -89,14 +88,12 @@ def _search_all(plans: list[Plan], rig: Rig, tools: Tools, end: float | None) ->
         if not tools.force and (winner := settled_winner(tools.store, launches)):
             tools.store.touch(winner)
             findings[key] = Finding.reusing(winner)
-        elif end is None:
+        elif not budget:
             # The compilers work ahead while earlier searches have the GPU.
             tools.pool.submit(launches[0][0].orders, rank=launches[0][1])
     open_keys = [key for key in groups if key not in findings]
     for done, key in enumerate(open_keys):
-        now = time.monotonic()
-        deadline = end and now + (end - now) / (len(open_keys) - done)
-        findings[key] = Search(groups[key], rig, tools, deadline).run()
+        findings[key] = Search(groups[key], rig, tools, budget.for_one_of(len(open_keys) - done)).run()
     return {key: findings[key] for key in groups}
 
 

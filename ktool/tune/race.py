@@ -1,15 +1,17 @@
 """Finding the fastest config with few timings. Candidates are numbered in the order they were declared."""
 
+import functools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-FIRST_SAMPLES = 3
+FIRST_SAMPLES = 2
 # How far behind the best a config may be and still enter each later round, and how often that round times it.
-ROUNDS = ((1.3, 6), (1.1, 30))
+ROUNDS = ((1.2, 6), (1.05, 30))
 # On kernels of a few microseconds, timings jitter by about this much whatever the config.
 JITTER_US = 0.5
+DISTURBED = 1.25  # a sample this many times the median is left out
 MIN_TIE = 0.005
 MIN_NOISE = 0.01
 
@@ -23,7 +25,8 @@ class Timing:
 
     @property
     def time(self) -> float:
-        return statistics.median(self.samples)
+        """A mean, since some configs take either of two times, and a median would be one of those by chance."""
+        return statistics.fmean(self._undisturbed)
 
     @property
     def spread(self) -> float:
@@ -35,8 +38,13 @@ class Timing:
 
     @property
     def uncertainty(self) -> float:
-        """Half of a 95% confidence interval for the median: the notch of a box plot."""
-        return 1.57 * self.spread / math.sqrt(len(self.samples))
+        """The standard error of `time`."""
+        return statistics.pstdev(self._undisturbed) / math.sqrt(len(self._undisturbed))
+
+    @functools.cached_property
+    def _undisturbed(self) -> list[float]:
+        limit = statistics.median_low(self.samples) * DISTURBED + JITTER_US
+        return [sample for sample in self.samples if sample <= limit]
 
 
 def race(

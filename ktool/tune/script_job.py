@@ -1,6 +1,5 @@
 """`ktool autotune` for a script: a search for each autotuned launch, while the script waits."""
 
-import time
 from pathlib import Path
 
 from ktool.build.plans import Ahead
@@ -9,6 +8,7 @@ from ktool.errors import KtoolError
 from ktool.serve.report import EVENTS_VARIABLE, HOST_BUILD, read_report
 from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
 from ktool.store.records import Winner
+from ktool.tune.budget import Budget
 from ktool.tune.questions import Reuse, Tune
 from ktool.tune.rig import NoRoomError, Rig
 from ktool.tune.search import Finding, Search, Tools
@@ -16,11 +16,11 @@ from ktool.workers import Crew, Worker, WorkerLostError
 
 
 class ScriptTuning:
-    def __init__(self, script: Program, crew: Crew, tools: Tools, trial_timeout: float, end: float | None) -> None:
+    def __init__(self, script: Program, crew: Crew, tools: Tools, trial_timeout: float, budget: Budget) -> None:
         self.findings: dict[str, Finding] = {}
         self.notes: list[str] = []
         self.compiled = self.trials = 0  # by the script itself: kernels with no autotuner, and Inductor's own timing
-        self._script, self._tools, self._timeout, self._end = script, tools, trial_timeout, end
+        self._script, self._tools, self._timeout, self._budget = script, tools, trial_timeout, budget
         self._events = Path(crew.scratch, f"{id(self)}.events")
         self._events.touch()
         service, environment = "ktool.tune.script_worker:ScriptWorker", {EVENTS_VARIABLE: str(self._events)}
@@ -50,7 +50,7 @@ class ScriptTuning:
 
     def _answer(self, question: Ahead | Reuse | Tune) -> Winner | None:
         if isinstance(question, Ahead):
-            self._tools.pool.submit(question.orders if self._end is None else ())
+            self._tools.pool.submit(() if self._budget else question.orders)
             return None
         if isinstance(question, Reuse):
             self.findings.setdefault(question.winner.key, Finding.reusing(question.winner))
@@ -75,8 +75,8 @@ class ScriptTuning:
             self.notes.append(f"{plan.title} was timed in the script's own process, because {obstacle}.")
             rig = Rig(self._living_program, self._timeout)
         # How many launches are still to come is unknown, so each search may use half of the time that is left.
-        deadline = self._end and (time.monotonic() + self._end) / 2
-        finding = Search([(plan, question.parcel)], rig, self._tools, deadline, settle_disputes=True).run()
+        budget = self._budget.for_one_of(2)
+        finding = Search([(plan, question.parcel)], rig, self._tools, budget, settle_disputes=True).run()
         self.findings[plan.problem.key_on(plan.target.device)] = finding
         if finding.error:
             raise KtoolError(f"{plan.title} has no winner, so {self._script} cannot go on: {finding.error}.")

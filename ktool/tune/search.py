@@ -1,26 +1,28 @@
 """The search for one winner."""
 
-import random
-import time
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ktool.build.plans import Candidate, Plan
-from ktool.build.pool import Built, CompilePool
+from ktool.build.pool import CompilePool
 from ktool.digests import digest
 from ktool.progress import Progress
 from ktool.store.journal import Journal
 from ktool.store.records import UNCHECKED, Binary, Problem, Winner
 from ktool.store.store import Store
+from ktool.tune.budget import UNLIMITED, Budget
 from ktool.tune.race import Timing, race
 from ktool.tune.rig import Fault, Rig
 from ktool.tune.screening import Screening
+from ktool.tune.supply import Arrival, Supply
 from ktool.tune.trials import REFERENCE, tally
+from ktool.variants import Config
 
 _ACTIVITY = "Tuning"
 _QUORUM = 3  # a budget does not end a search before this many configs can vote
+_SIZES_CONSULTED, _CONFIGS_BORROWED = 3, 2
 
 # A launch's plan, and what a worker opens it by.
 Planned = tuple[Plan, Any]
@@ -79,12 +81,12 @@ class Search:
         launches: Sequence[Planned],
         rig: Rig,
         tools: Tools,
-        deadline: float | None = None,
+        budget: Budget = UNLIMITED,
         *,
         settle_disputes: bool = False,
     ) -> None:
         """With `settle_disputes`, configs that have no majority are raced all the same, as Triton would race them."""
-        self._launches, self._rig, self._tools, self._deadline = launches, rig, tools, deadline
+        self._launches, self._rig, self._tools, self._budget = launches, rig, tools, budget
         self._settle_disputes = settle_disputes
         self._dispute: str | None = None
         self._plan = launches[0][0]
@@ -93,7 +95,7 @@ class Search:
         self._rejected: dict[str, str] = {}
         self._cut_short = False
         stored = tools.store.winners_for(self._plan.problem, self._plan.target.device)
-        self._incumbent = next((self._index_of(w) for w in stored if w.checked != UNCHECKED), None)
+        self._incumbent = next((self._index_of(w.config) for w in stored if w.checked != UNCHECKED), None)
 
     def run(self) -> Finding:
         right, checked = self._names, UNCHECKED
@@ -155,33 +157,41 @@ class Search:
             left -= 1
         progress.advance(_ACTIVITY, left)
 
-    def _arrivals(self, position: int, indices: list[int]) -> Iterator[tuple[int, Built | None]]:
-        """Each candidate as its binary is ready, or with the reason why it has none, until the budget is spent."""
-        candidates, deadline = self._launches[position][0].candidates, None if position else self._deadline
-        if deadline is not None:
-            # Neighbours in a list are alike, so a seeded shuffle sees more of the space in the time.
-            indices = sorted(random.Random(0).sample(indices, len(indices)), key=lambda i: i != self._incumbent)
-        waiting: dict[int, Future[Built]] = {}
-        for index in indices:
-            if order := candidates[index].order:
-                waiting[index] = self._tools.pool.submit([order])[0]
-            else:
-                yield index, None
-        while waiting:
-            can_stop = deadline is not None and self._has_quorum() and self._incumbent not in waiting
-            remaining = deadline - time.monotonic() if deadline is not None and can_stop else None
-            if remaining is not None and remaining <= 0:
-                self._cut_short = True
-                for future in waiting.values():
-                    future.cancel()
-                return
-            done, _ = wait(waiting.values(), remaining, FIRST_COMPLETED)
-            if (ready := next((index for index, future in waiting.items() if future in done), None)) is not None:
-                yield ready, waiting.pop(ready).result()
+    def _arrivals(self, position: int, indices: list[int]) -> Iterator[Arrival]:
+        candidates = self._launches[position][0].candidates
+        supply = Supply(candidates, self._tools.pool)
+        if position or not self._budget:
+            yield from supply.all_of(indices)
+            return
+        from ktool.tune.guide import Guide  # numpy is slow to import
 
-    def _has_quorum(self) -> bool:
+        guide = Guide([candidate.config for candidate in candidates], self._favourites())
+        yield from supply.within(self._budget, indices, guide, self)
+        self._cut_short = supply.is_cut_short
+
+    def _favourites(self) -> list[int]:
+        """The stored winner, and then the best configs of the nearest sizes that have been tuned."""
+        problem, target = self._plan.problem, self._plan.target.name
+        stored = self._tools.store.winners(problem.kernel)
+        near = (w for w in stored if w.target == target and math.isfinite(problem.distance_to(w.problem)))
+        nearest = sorted(near, key=lambda winner: problem.distance_to(winner.problem))[:_SIZES_CONSULTED]
+        runners_up = (trial["config"] for winner in nearest for trial in winner.trials[:_CONFIGS_BORROWED])
+        found = (self._incumbent, *map(self._index_of, (*(winner.config for winner in nearest), *runners_up)))
+        return [index for index in found if index is not None]
+
+    def times(self) -> dict[int, float | None]:
+        trials = self._screenings[0].trials
+        failed = self._rejected.keys() | tally(trials).wrong.keys()
+        return {
+            index: None if name in failed else min(trials[name].samples)
+            for index, name in enumerate(self._names)
+            if name in failed or name in trials
+        }
+
+    def can_stop(self) -> bool:
         result = tally(self._screenings[0].trials)
-        return len(result.right) >= (1 if result.checked == REFERENCE else _QUORUM)
+        has_quorum = len(result.right) >= (1 if result.checked == REFERENCE else _QUORUM)
+        return has_quorum and (self._incumbent is None or self._incumbent in self.times())
 
     def _select(self, position: int) -> None:
         plan, handle = self._launches[position]
@@ -204,8 +214,8 @@ class Search:
         # There is no telling which one failed, so each is timed alone.
         return {i: samples for index in indices for i, samples in self._measure([index], repeats, first).items()}
 
-    def _index_of(self, winner: Winner) -> int | None:
-        return next((i for i, c in enumerate(self._plan.candidates) if c.config == winner.config), None)
+    def _index_of(self, config: Config) -> int | None:
+        return next((i for i, c in enumerate(self._plan.candidates) if c.config == config), None)
 
     def _winner(self, best: int, checked: str, timings: Mapping[int, Timing]) -> Winner:
         plan = self._plan
