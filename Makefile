@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test lint completions
+.PHONY: demo test lint bench completions
 
 demo: export KTOOL_CACHE_DIR ?= $(CURDIR)/build/demo-store
 demo: $(VENV)/installed
@@ -20,6 +20,12 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# BENCHMARKS="compile fla" picks some. Those that need a GPU are skipped without one.
+bench: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet einops packaging
+	$(BIN)/python -m pip install --quiet --no-deps --requirement tests/kernel-libraries.txt
+	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
 completions: $(VENV)/installed
 	_KTOOL_COMPLETE=source_bash $(BIN)/ktool > completions/ktool.bash

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from conftest import NOTHING, PROGRAMS, WORKLOADS, counts, keys_by_kernel, recorded_keys
 
-from ktool.store.entries import list_entries
+from ktool.store.entries import list_records
 from ktool.store.records import Artifact
 from ktool.store.store import Store
 
@@ -21,7 +21,7 @@ def plan(ktool, *args, target="h100", **options):
 
 
 def timings(ktool):
-    return [entry.record for entry in list_entries(Store(ktool.store)) if entry.record.kind == "timing"]
+    return list(list_records(Store(ktool.store), kind="timing"))
 
 
 def kinds(ktool):

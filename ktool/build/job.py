@@ -1,6 +1,7 @@
 """`ktool compile`: plan for each target, and build what the store lacks."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -87,7 +88,7 @@ def build(
             for consumer in assignment.consumers:
                 plans = plans_from(planner, consumer, pool, ahead)
                 for winner in () if options.dry_run else filter(None, (plan.imported for plan in plans)):
-                    if not store.winners_for(winner.problem, winner.device):
+                    if not any(store.winners_for(winner.problem, winner.device)):
                         store.put_winner(winner)
                 plans = [_winners_of(plan, store) for plan in plans] if winners_only else plans
                 if assignment.planning.vary and plans:
@@ -147,11 +148,17 @@ def plans_from(
         # The user's hooks are waiting to see these.
         return [pool.shown(future.result()) for future in pool.submit(message)] if pool else [None] * len(message)
 
-    try:
+    with running_user_code():
         plans: list[Plan] = planner.call("plan", consumer, answer=answer)
+    return plans
+
+
+@contextlib.contextmanager
+def running_user_code() -> Iterator[None]:
+    try:
+        yield
     except WorkerLostError as lost:
         raise KtoolError(f"the process that runs your code {lost}. Check that it runs without ktool.") from None
-    return plans
 
 
 def submit(pool: CompilePool, plan: Plan) -> tuple[Plan, list["Future[Built] | None"]]:

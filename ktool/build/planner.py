@@ -5,7 +5,7 @@ import fnmatch
 import math
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +42,7 @@ class Planner:
 
     def plan(self, launch: Launch, consumer: str) -> list[Plan]:
         """The plan for `launch`, and then those for the other sizes that were asked for."""
-        plan_for, space = self.for_jit if consumer == JIT else self._for_inductor, Space(launch)
+        plan_for, space = self.for_jit if consumer == JIT else self.for_inductor, Space(launch)
         others = list(at_other_sizes(launch, self._vary, len(space.configs))) if self._vary else []
         self._integers.update(integer_parameters(launch) if self._vary else ())
         plans = [plan_for(space)]
@@ -98,7 +98,7 @@ class Planner:
         launch, setup = space.launch, digest(space.description(), grids)
         return Plan(space.problem, launch.label, self._target, JIT, candidates, setup, bool(launch.configs), note)
 
-    def _for_inductor(self, space: Space) -> Plan:
+    def for_inductor(self, space: Space) -> Plan:
         from ktool.compat.inductor_planning import requests_under_torch_compile, short_reason
 
         if space.autotuner:
@@ -169,6 +169,11 @@ class DeclaredPlanner:
 
     def plan(self, consumer: str) -> list[Plan]:
         return [plan for make in self._makers for plan in self._planner.plan(make(), consumer)]
+
+    def plan_for_inductor(self, configs: Mapping[int, Config]) -> list[Plan]:
+        """Just these configs, by the launch's position. Inductor is slow to take in a long list."""
+        spaces = (Space(self._makers[position](), only=config) for position, config in configs.items())
+        return [self._planner.for_inductor(space) for space in spaces if space.configs]
 
     def messages(self) -> Messages:
         return Messages(warnings=self._planner.warnings())

@@ -34,7 +34,7 @@ def describe_arguments(arguments: dict[str, Any]) -> list[Any]:
 
 
 class Space:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, only: Config | None = None) -> None:
         self.launch = launch
         self.function = kernels.jit_function(launch.kernel)
         self.autotuner = next(iter(kernels.autotuners(launch.kernel)), None)
@@ -48,6 +48,8 @@ class Space:
         except Exception as error:
             name = kernels.kernel_name(launch.kernel)
             raise KtoolError(f"{name}: its heuristics or pruning raised {failure_in_user_code(error)}.") from None
+        if only is not None:
+            self.live_configs = [config for config in self.live_configs if plain_values(self._values(config)) == only]
 
     @functools.cached_property
     def configs(self) -> list[Config]:

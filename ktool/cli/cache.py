@@ -13,13 +13,10 @@ from ktool.cli import options, output
 from ktool.errors import EXIT_FAILED, reading
 from ktool.settings import store_folder
 from ktool.store.entries import Entry, Selection, find_entries, list_entries
-from ktool.store.prune import Policy, prune
-from ktool.store.records import Artifact, Binary, Winner
 from ktool.store.store import Store
-from ktool.store.verify import verify
 from ktool.targets import parse_target
 from ktool.units import count, format_duration, format_size, parse_size
-from ktool.variants import format_values
+from ktool.variants import format_key, format_values
 
 app = typer.Typer(help="Look into the store, check it and make it smaller.", no_args_is_help=True)
 
@@ -43,9 +40,9 @@ class Order(enum.StrEnum):
 
 
 _SORT_KEYS: dict[Order, Callable[[Entry], Any]] = {
-    Order.kernel: lambda entry: (entry.record.kernel, entry.record.target, entry.record.kind),
-    Order.target: lambda entry: (entry.record.target, entry.record.kernel),
-    Order.kind: lambda entry: (entry.record.kind, entry.record.kernel),
+    Order.kernel: lambda entry: (entry.kernel, entry.target, entry.kind),
+    Order.target: lambda entry: (entry.target, entry.kernel),
+    Order.kind: lambda entry: (entry.kind, entry.kernel),
     Order.size: lambda entry: -entry.size,
     Order.last_used: lambda entry: -entry.last_used,
 }
@@ -71,9 +68,7 @@ def list_command(
     ktool cache ls --kernel 'matmul*' -t sm_90 --sort size
     """
     store, selection = Store(store_folder(cache_dir)), _selection(kernel, target, kind)
-    entries = sorted(
-        (e for e in list_entries(store) if selection.matches(e.record)), key=_SORT_KEYS[sort], reverse=reverse
-    )
+    entries = sorted((e for e, _ in list_entries(store) if selection.matches(e)), key=_SORT_KEYS[sort], reverse=reverse)
     if as_json:
         output.document({"entries": list(map(_as_json, entries))})
     else:
@@ -92,7 +87,7 @@ def show(
     \b
     ktool cache show 35ccd6c1
     """
-    details = [asdict(e.record) | _as_json(e) for e in find_entries(Store(store_folder(cache_dir)), key)]
+    details = [asdict(record) | _as_json(entry) for entry, record in find_entries(Store(store_folder(cache_dir)), key)]
     if as_json:
         output.document({"entries": details})
         return
@@ -125,6 +120,8 @@ def verify_command(
     \b
     ktool cache verify --repair
     """
+    from ktool.store.verify import verify
+
     result = verify(Store(store_folder(cache_dir)), repair=repair)
     if as_json:
         output.document({"checked": result.checked, "damage": result.damage, "repaired": repair})
@@ -156,6 +153,8 @@ def prune_command(
     \b
     ktool cache prune --max-size 2GB --older-than 30d
     """
+    from ktool.store.prune import Policy, prune
+
     with reading("--max-size"):
         size = None if max_size is None else parse_size(max_size)
     age = None if older_than is None else options.duration("--older-than", older_than)
@@ -188,38 +187,28 @@ def _entries(number: int) -> str:
 
 
 def _as_json(entry: Entry) -> dict[str, Any]:
-    record = entry.record
-    common = {
-        "kind": record.kind,
-        "kernel": record.kernel,
-        "target": record.target,
-        "key": record.key,
+    return {
+        "kind": entry.kind,
+        "kernel": entry.kernel,
+        "target": entry.target,
+        "key": entry.key,
         "size": entry.size,
         "last_used": datetime.fromtimestamp(entry.last_used, UTC).isoformat(timespec="milliseconds"),
-        "config": record.config,
+        "config": entry.config,
+        **entry.details,
     }
-    if isinstance(record, Artifact):
-        return common | {"device": record.device}
-    if isinstance(record, Binary):
-        verdict = {"status": record.verdict.status, "reason": record.verdict.reason} if record.verdict else {}
-        return common | {"consumer": record.variant.consumer, "digest": record.digest} | verdict
-    timing = {"checked": record.checked, "time_us": record.time_us}
-    return common | {"device": record.device, "tuning_key": record.problem.tuning_key} | timing
 
 
 def _show_table(entries: list[Entry]) -> None:
     def row(entry: Entry) -> tuple[str, ...]:
-        record = entry.record
-        if isinstance(record, Winner):
-            kind, purpose = record.kind, f"{record.problem.label} on {record.device}"
-        elif isinstance(record, Artifact):
-            kind, purpose = record.kind, record.device
-        else:
-            kind, purpose = record.verdict.status if record.verdict else record.kind, record.variant.consumer
+        details = entry.details
+        kind, purpose = details.get("status", entry.kind), details.get("consumer") or details["device"]
+        if entry.kind == "winner":
+            purpose = f"{format_key(details['tuning_key'])} on {purpose}"
         age = time.time() - entry.last_used
         used = f"{format_duration(age)} ago" if age >= 120 else "just now"
-        config, size = format_values(record.config), format_size(entry.size)
-        return record.key[:12], kind, record.kernel, record.target, purpose, config, size, used
+        config, size = format_values(entry.config), format_size(entry.size)
+        return entry.key[:12], kind, entry.kernel, entry.target, purpose, config, size, used
 
     output.table(("key", "kind", "kernel", "target", "for", "config", "size", "used"), map(row, entries), ("size",))
 

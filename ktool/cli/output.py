@@ -1,66 +1,101 @@
 """Results on stdout; progress, notes and errors on stderr. Text is never read as markup."""
 
 import contextlib
+import functools
+import itertools
 import json
+import os
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any
 
 from ktool.progress import Progress
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 _LOG_INTERVAL = 15  # seconds between progress lines where there is no terminal
+_MOST_STYLED_ROWS = 1000  # rich takes about a millisecond for each
 _STYLES = {"compiled": "green", "cached": "dim", "planned": "cyan", "unusable": "yellow", "failed": "red"}
 _STYLES |= {"ok": "green", "problem": "red"}
 
-_stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+@functools.cache
+def _terminal() -> "Console | None":
+    """stderr, if that takes styles. Otherwise rich is not imported, which is much of a short command's time."""
+    if not (sys.stderr.isatty() or os.environ.get("FORCE_COLOR")):
+        return None
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def say(message: str) -> None:
-    _stderr.print(message)
+def say(message: str, label: str = "", style: str = "") -> None:
+    sys.stdout.flush()  # where both go to one log, they stay in order
+    if terminal := _terminal():
+        from rich.text import Text
+
+        terminal.print(Text.assemble((label, style), message))
+    else:
+        sys.stderr.write(f"{label}{message}\n")
 
 
 def note(message: str) -> None:
-    _stderr.print(Text.assemble(("note: ", "bold cyan"), message))
+    say(message, "note: ", "bold cyan")
 
 
 def warning(message: str) -> None:
-    _stderr.print(Text.assemble(("warning: ", "bold yellow"), message))
+    say(message, "warning: ", "bold yellow")
 
 
 def error(message: str) -> None:
-    _stderr.print(Text.assemble(("error: ", "bold red"), message))
+    say(message, "error: ", "bold red")
 
 
 def document(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    pieces = json.JSONEncoder(indent=2).iterencode(value)
+    while text := "".join(itertools.islice(pieces, 10_000)):  # all at once, a long listing would take much memory
+        sys.stdout.write(text)
+    print()
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
-    """Print nothing if there are no rows. Into a file or a pipe, each row stays on one line."""
+    """Print nothing if there are no rows. Into a file or a pipe, no row is folded."""
+    cells = [tuple(map(str, row)) for row in rows]
+    if cells:
+        is_styled = sys.stdout.isatty() and len(cells) <= _MOST_STYLED_ROWS
+        (_styled_table if is_styled else _plain_table)(headings, cells, numeric)
+
+
+def _styled_table(headings: Sequence[str], rows: list[tuple[str, ...]], numeric: Sequence[str]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         grid.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(str(cell), _STYLES.get(str(cell), "")) for cell in row))
-    if grid.row_count and sys.stdout.isatty():
-        Console().print(grid)
-    elif grid.row_count:
-        console = Console(width=10_000)
-        with console.capture() as captured:
-            console.print(grid)
-        print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+        grid.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
+    Console().print(grid)
+
+
+def _plain_table(headings: Sequence[str], rows: list[tuple[str, ...]], numeric: Sequence[str]) -> None:
+    split = (itertools.zip_longest(*(cell.split("\n") for cell in row), fillvalue="") for row in rows)
+    lines = [tuple(headings), *itertools.chain.from_iterable(split)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(headings))]
+    pattern = "  ".join(
+        f"{{:{'>' if h in numeric else '<'}{width}}}" for h, width in zip(headings, widths, strict=True)
+    )
+    sys.stdout.writelines(pattern.format(*line).rstrip() + "\n" for line in lines)
 
 
 @contextlib.contextmanager
 def progress() -> Iterator[Progress]:
-    if not _stderr.is_terminal:
+    if not (terminal := _terminal()):
         yield _Counts()
         return
     from rich import progress as bars
@@ -71,7 +106,7 @@ def progress() -> Iterator[Progress]:
         bars.MofNCompleteColumn(),
         bars.TimeElapsedColumn(),
     )
-    with bars.Progress(*columns, console=_stderr, transient=True, redirect_stdout=False) as display:
+    with bars.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as display:
         yield _Bars(display)
 
 

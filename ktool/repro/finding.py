@@ -19,7 +19,7 @@ def find_variant(store: Store, key: str) -> tuple[Binary, dict[str, Any]]:
     elif crashes:
         raise InputError(f"{len(crashes)} keys start with '{key}'. Give more of it.")
     else:
-        record = max(find_entries(store, key), key=lambda entry: entry.last_used).record
+        _, record = max(find_entries(store, key), key=lambda found: found[0].last_used)
         if isinstance(record, Artifact):
             raise InputError(f"{key} is a {record.kind}. `ktool cache ls --kind binary` lists the variants.")
         binary = _binary_of(record, store) if isinstance(record, Winner) else record

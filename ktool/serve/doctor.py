@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ktool.compat.versions import supported_architectures, untested_version
 from ktool.digests import digest
 from ktool.serve.reasons import setup_differences
-from ktool.store.entries import list_entries
+from ktool.store.entries import list_records
 from ktool.store.records import MODULE, Binary, Winner
 from ktool.store.store import Store
 from ktool.store.verify import verify
@@ -37,7 +37,7 @@ class Probe:
 
 
 def examine(store: Store) -> list[Diagnosis]:
-    records = [entry.record for entry in list_entries(store)]
+    records = list(list_records(store))
     variants = [record.variant for record in records if isinstance(record, Binary)]
     damage = verify(store).damage
     found = [Diagnosis(PROBLEM, "Triton", problem) for problem in filter(None, [untested_version()])]

@@ -1,6 +1,7 @@
 """Why the store had nothing to serve: what differs from the nearest entry that it has."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from ktool.store.store import Store
 from ktool.variants import INDUCTOR, JIT, Variant
 
 _SHOWN = 4
+_COMPARED = 2000  # of a kernel's entries, so that a miss is not slow in a huge store
 _CONSUMERS = {JIT: "the JIT", INDUCTOR: "torch.compile"}
 
 
@@ -24,7 +26,7 @@ def why_no_binary(store: Store, wanted: Variant) -> str:
 @functools.cache
 def _variants_at_first_miss(root: Path, kernel: str) -> list[Variant]:
     """Read once, so that the next config's miss is not blamed on the one that this process has just stored."""
-    return [binary.variant for binary in Store(root).binaries(kernel)]
+    return [binary.variant for binary in itertools.islice(Store(root).binaries(kernel), _COMPARED)]
 
 
 def _differences(wanted: Variant, stored: Variant) -> list[str]:

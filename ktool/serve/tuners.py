@@ -27,12 +27,13 @@ class TunerServer:
     def stored_config(self, tuner: Any) -> Config | None:
         with report.harmless(f"look up the winner of {tuner.fn.__name__}"):
             store, (_, device) = current_store(), _gpu_of(tuner)
-            stored = store.winners_for(tuners_problem(tuner), device)
-            if winner := next(filter(stands, stored), None):
+            problem = tuners_problem(tuner)
+            if winner := next(filter(stands, store.winners_for(problem, device)), None):
                 store.touch(winner)
                 report.note(report.WINNER, kernel=winner.kernel, key=winner.key)
                 return winner.config
-            if not stored and (config := inductor_tuners.config_in_inductors_cache(tuner)):
+            is_new = not any(store.winners_for(problem, device))
+            if is_new and (config := inductor_tuners.config_in_inductors_cache(tuner)):
                 self._keep_winner(tuner, config, None)
         return None
 

@@ -1,6 +1,6 @@
 """Giving an autotuned kernel its stored winner, and keeping the ones that a program finds for itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ktool.compat import kernels
@@ -35,8 +35,7 @@ class WinnerServer:
 
     def _choose(self, call: TuningCall, store: Store) -> Choice | None:
         problem, (target, device) = problem_for(call), current_device()
-        stored = store.winners_for(problem, device)
-        if found := first_allowed(stored, call):
+        if found := first_allowed(store.winners_for(problem, device), call):
             winner, config = found
             store.touch(winner)
             report.note(report.WINNER, kernel=winner.kernel, key=winner.key)
@@ -52,8 +51,8 @@ class WinnerServer:
             )
             return Choice(config)
         reason = why_no_winner(store, problem, device)
-        if stored:
-            reason = f"its winner, {format_values(stored[0].config)}, is not among the configs that this call allows"
+        if stored := next(store.winners_for(problem, device), None):
+            reason = f"its winner, {format_values(stored.config)}, is not among the configs that this call allows"
         report.note(report.MISS, kernel=problem.kernel, kind="winner", key=problem.key_on(device), reason=reason)
         return None
 
@@ -62,7 +61,7 @@ def problem_for(call: TuningCall) -> Problem:
     return autotuners_problem(call.autotuner, call.arguments)
 
 
-def first_allowed(winners: Sequence[Winner], call: TuningCall) -> tuple[Winner, Any] | None:
+def first_allowed(winners: Iterable[Winner], call: TuningCall) -> tuple[Winner, Any] | None:
     """The first of `winners` that survives the call's pruning, with its live Config."""
     own = [(kernels.config_values(config), config) for config in call.configs]
     for winner in winners:

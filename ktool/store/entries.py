@@ -1,20 +1,30 @@
 """Listing and selecting what a store holds."""
 
 import contextlib
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from ktool.errors import DamageError, InputError
-from ktool.store.records import Record
+from ktool.store.records import Artifact, Binary, Record
 from ktool.store.store import Store
+from ktool.variants import Config
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
-    record: Record
-    path: Path
+    """What a listing says of a record. It is a fraction of the record's size, so a whole store's fit in memory."""
+
+    kind: str
+    kernel: str
+    target: str
+    key: str
+    config: Config
+    details: dict[str, Any]  # those that its kind has
+    path: str
     last_used: float
     record_size: int
     blob_sizes: dict[str, int]
@@ -35,28 +45,49 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self.kernels or self.targets or self.kinds)
 
-    def matches(self, record: Record) -> bool:
+    def matches(self, entry: Entry) -> bool:
         return (
-            (not self.kernels or any(fnmatchcase(record.kernel, pattern) for pattern in self.kernels))
-            and (not self.targets or record.target in self.targets)
-            and (not self.kinds or record.kind in self.kinds)
+            (not self.kernels or any(fnmatchcase(entry.kernel, pattern) for pattern in self.kernels))
+            and (not self.targets or entry.target in self.targets)
+            and (not self.kinds or entry.kind in self.kinds)
         )
 
 
-def list_entries(store: Store, key_prefix: str = "") -> Iterator[Entry]:
-    """The entries whose records are intact. `verify` reports the others."""
-    for path in store.record_paths():
+def list_records(store: Store, key_prefix: str = "", kind: str = "") -> Iterator[Record]:
+    """The intact ones. `verify` reports the others."""
+    for path in store.record_paths(kind):
         if path.name.startswith(key_prefix):
-            with contextlib.suppress(DamageError, FileNotFoundError):
-                record, status = store.read(path), path.stat()
-                blob_sizes = {name: size_of(store.blob_path(name)) for name in record.blobs}
-                yield Entry(record, path, status.st_mtime, status.st_size, blob_sizes)
+            with contextlib.suppress(DamageError):
+                yield store.read(path)
 
 
-def find_entries(store: Store, key_prefix: str) -> list[Entry]:
+def list_entries(store: Store, key_prefix: str = "") -> Iterator[tuple[Entry, Record]]:
+    configs: dict[str, Config] = {}  # many entries have equal ones
+    for record in list_records(store, key_prefix):
+        path = store.path(record)
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            kind, kernel, target = map(sys.intern, (record.kind, record.kernel, record.target))
+            config = configs.setdefault(repr(record.config), record.config)
+            blob_sizes = {name: size_of(store.blob_path(name)) for name in record.blobs}
+            on_disk = str(path), status.st_mtime, status.st_size, blob_sizes
+            yield Entry(kind, kernel, target, record.key, config, _details(record), *on_disk), record
+
+
+def _details(record: Record) -> dict[str, Any]:
+    if isinstance(record, Artifact):
+        return {"device": record.device}
+    if isinstance(record, Binary):
+        verdict = {"status": record.verdict.status, "reason": record.verdict.reason} if record.verdict else {}
+        return {"consumer": record.variant.consumer, "digest": record.digest} | verdict
+    timing = {"checked": record.checked, "time_us": record.time_us}
+    return {"device": record.device, "tuning_key": record.problem.tuning_key} | timing
+
+
+def find_entries(store: Store, key_prefix: str) -> list[tuple[Entry, Record]]:
     """The entries under the one key that starts with `key_prefix`. A key has several if a constant has changed."""
     entries = list(list_entries(store, key_prefix.strip().lower()))
-    keys = sorted({entry.record.key for entry in entries})
+    keys = sorted({entry.key for entry, _ in entries})
     if not keys:
         raise InputError(f"no key in {store.root} starts with '{key_prefix}'. `ktool cache ls` lists the keys.")
     if len(keys) > 1:

@@ -1,13 +1,14 @@
 """Making a store smaller."""
 
 import contextlib
+import itertools
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ktool.errors import InputError
-from ktool.store.entries import Entry, Selection, list_entries, size_of
+from ktool.store.entries import Entry, Selection, list_entries, list_records, size_of
 from ktool.store.journal import discard_journal
 from ktool.store.records import TIMING, Binary, Winner
 from ktool.store.store import MARKER_TEXT, Store
@@ -50,16 +51,16 @@ def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | N
             return Pruned([], 0, 0, 0)
     now = time.time() if now is None else now
     with contextlib.nullcontext() if dry_run else store.writing(alone=True):
-        entries = sorted(list_entries(store), key=lambda entry: entry.last_used)
+        entries, winning, losing = _standings(store)
         leftovers = _leftovers(store, entries, now)
-        removed, blobs, size, protected = _choose(entries, policy, now)
-        doomed = [*(entry.path for entry in removed), *map(store.blob_path, blobs), *leftovers]
-        freed = sum(map(size_of, doomed))
-        if not dry_run:
-            for path in doomed:
+        removed, blobs, size, protected = _choose(entries, winning, losing, policy, now)
+        freed = 0
+        for path in itertools.chain((Path(entry.path) for entry in removed), map(store.blob_path, blobs), leftovers):
+            freed += size_of(path)
+            if not dry_run:
                 remove(store, path)
-            if policy.everything and not policy.selection and not policy.has_rule:
-                discard_journal(store)
+        if policy.everything and not (dry_run or policy.selection or policy.has_rule):
+            discard_journal(store)
     return Pruned(removed, freed, size, protected)
 
 
@@ -72,15 +73,17 @@ def require_store(store: Store) -> None:
 
 def remove(store: Store, path: Path) -> None:
     """Delete one of the store's files, unless a link has put its folder somewhere else."""
-    if path.parent.resolve() == store.root.resolve() / path.parent.relative_to(store.root):
+    folders = path.parents[: len(path.parts) - len(store.root.parts) - 1]
+    if not any(folder.is_symlink() for folder in folders):
         path.unlink(missing_ok=True)
 
 
-def _choose(entries: list[Entry], policy: Policy, now: float) -> tuple[list[Entry], list[str], int, int]:
+def _choose(
+    entries: list[Entry], winning: set[str], losing: set[str], policy: Policy, now: float
+) -> tuple[list[Entry], list[str], int, int]:
     """Entries and blobs to remove, the size that leaves, and the count of protected entries. Oldest come first."""
-    winning, losing = _standings(entries)
-    selected = [entry for entry in entries if policy.selection.matches(entry.record)]
-    removable = [entry for entry in selected if policy.asks_for(entry.record.kind) or entry.path not in winning]
+    selected = [entry for entry in entries if policy.selection.matches(entry)]
+    removable = [entry for entry in selected if policy.asks_for(entry.kind) or entry.path not in winning]
     users = Counter(name for entry in entries for name in entry.blob_sizes)
     blob_sizes = {name: size for entry in entries for name, size in entry.blob_sizes.items()}
     size = sum(entry.record_size for entry in entries) + sum(blob_sizes.values())
@@ -103,29 +106,36 @@ def _choose(entries: list[Entry], policy: Policy, now: float) -> tuple[list[Entr
     return removed, blobs, size, len(selected) - len(removable)
 
 
-def _standings(entries: list[Entry]) -> tuple[set[Path], set[Path]]:
-    """Winners with their binaries and Inductor's timings, and the binaries of tuned kernels that won nothing."""
-    winners: defaultdict[str, list[Winner]] = defaultdict(list)
-    winning: set[Path] = set()
-    losing: set[Path] = set()
-    for entry in entries:
-        if isinstance(entry.record, Winner):
-            winners[entry.record.kernel].append(entry.record)
-        if entry.record.kind in ("winner", TIMING):
+def _standings(store: Store) -> tuple[list[Entry], set[str], set[str]]:
+    """All entries, the least recently used first, and the paths of two kinds of them.
+
+    Those are winners with their binaries and Inductor's timings, and the binaries of tuned kernels that won nothing.
+    """
+    winners: defaultdict[str, dict[str, Winner]] = defaultdict(dict)
+    for winner in list_records(store, kind="winner"):
+        assert isinstance(winner, Winner)
+        # Of the many sizes that one config may have won, one will do.
+        choice = repr((winner.problem.source, winner.target, winner.config))
+        winners[winner.kernel][choice] = replace(winner, trials=[], rejected=[])
+    entries: list[Entry] = []
+    winning: set[str] = set()
+    losing: set[str] = set()
+    for entry, record in list_entries(store):
+        entries.append(entry)
+        if entry.kind in ("winner", TIMING):
             winning.add(entry.path)
-    for entry in entries:
-        if isinstance(entry.record, Binary):
-            variant = entry.record.variant
-            if configs := [winner.config for winner in winners[variant.kernel] if winner.covers(variant)]:
+        elif isinstance(record, Binary):
+            variant = record.variant
+            if configs := [winner.config for winner in winners[variant.kernel].values() if winner.covers(variant)]:
                 (winning if any(map(variant.has_config, configs)) else losing).add(entry.path)
-    return winning, losing
+    return sorted(entries, key=lambda entry: entry.last_used), winning, losing
 
 
 def _leftovers(store: Store, entries: list[Entry], now: float) -> list[Path]:
     """What interrupted writes and replaced records left behind."""
     referenced = {name for entry in entries for name in entry.blob_sizes}
     leftovers = []
-    for path in (*store.blob_paths(), *store.temporary_paths()):
+    for path in itertools.chain(store.blob_paths(), store.temporary_paths()):
         with contextlib.suppress(FileNotFoundError):
             if path.name not in referenced and now - path.lstat().st_mtime > LEFTOVER_AGE:
                 leftovers.append(path)

@@ -10,7 +10,6 @@ import fcntl
 import gzip
 import os
 import re
-import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -86,15 +85,21 @@ class Store:
     def artifacts(self, kind: str, kernel: str, key: str) -> Iterator[Artifact]:
         return (record for record in self._intact(f"{kind}s", kernel, key) if isinstance(record, Artifact))
 
-    def winners_for(self, problem: Problem, device: str) -> list[Winner]:
+    def winners_for(self, problem: Problem, device: str) -> Iterator[Winner]:
         """The winners of one problem on one GPU model: a search's first, then one seen with the same config list.
 
         Triton lets one process share a choice among constexpr values that its `key` leaves out. A store is shared by
         many programs, and a config that fits with one head size may not even load with another.
         """
+        first = None
+        # The usual answer has a known name, which spares a listing of all the kernel's winners.
+        with contextlib.suppress(DamageError):
+            record = self.read(self._winner_path(problem, device, was_searched=True))
+            if isinstance(record, Winner) and record.checked != UNCHECKED:
+                yield (first := record)
         under_key = self.winners(problem.kernel, problem.key_on(device))
-        found = (winner for winner in under_key if winner.problem.constants == problem.constants)
-        return sorted(found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space))
+        found = (winner for winner in under_key if winner.problem.constants == problem.constants and winner != first)
+        yield from sorted(found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space))
 
     def read(self, path: Path) -> Record:
         try:
@@ -169,28 +174,27 @@ class Store:
 
     def path(self, record: Record) -> Path:
         if isinstance(record, Winner):
-            # A search and a stock run have a place each, so neither overwrites the other.
-            slot = digest(record.problem.space, record.problem.constants, bool(record.trials))
-            return self._record_path("winners", record.kernel, record.key, slot)
+            return self._winner_path(record.problem, record.device, was_searched=bool(record.trials))
         if isinstance(record, Artifact):
             return self._record_path(f"{record.kind}s", record.kernel, record.key, record.slot)
         return self._record_path("binaries", record.kernel, *record.variant.identity)
 
     def blob_path(self, name: str) -> Path:
-        return self.root / "blobs" / name[:2] / name
+        return self.root / f"blobs/{name[:2]}/{name}"
 
-    def record_paths(self) -> Iterator[Path]:
-        for section in ("binaries", "winners", *(f"{kind}s" for kind in ARTIFACT_KINDS)):
+    def record_paths(self, kind: str = "") -> Iterator[Path]:
+        """`kind` is "winner" or that of an artifact. Without it, they are of all kinds."""
+        for section in [f"{kind}s"] if kind else ("binaries", "winners", *(f"{k}s" for k in ARTIFACT_KINDS)):
             yield from (path for path in self._files_under(section) if _RECORD_NAME.fullmatch(path.name))
 
     def blob_paths(self) -> Iterator[Path]:
         return (path for path in self._files_under("blobs") if records.is_blob_name(path.name))
 
     def temporary_paths(self) -> Iterator[Path]:
-        return (Path(e) for e in _listing(self.root / "tmp") if re.fullmatch(r"[0-9a-f]{32}\.part", e.name))
+        return (path for path in _listing(self.root / "tmp") if re.fullmatch(r"[0-9a-f]{32}\.part", path.name))
 
     def _files_under(self, section: str) -> Iterator[Path]:
-        return (Path(entry) for folder in _listing(self.root / section) for entry in _listing(Path(folder)))
+        return (path for folder in _listing(self.root / section) for path in _listing(folder))
 
     def _kernel_folder(self, section: str, kernel: str) -> Path:
         return self.root / section / re.sub(r"[^A-Za-z0-9_]", "_", kernel)[:100]
@@ -198,12 +202,16 @@ class Store:
     def _record_path(self, section: str, kernel: str, key: str, version: str) -> Path:
         return self._kernel_folder(section, kernel) / f"{key}-{version[:16]}.json"
 
+    def _winner_path(self, problem: Problem, device: str, *, was_searched: bool) -> Path:
+        """A search and a stock run have a place each, so neither overwrites the other."""
+        slot = digest(problem.space, problem.constants, was_searched)
+        return self._record_path("winners", problem.kernel, problem.key_on(device), slot)
+
     def _intact(self, section: str, kernel: str, key: str, ending: str = "") -> Iterator[Record]:
-        for entry in _listing(self._kernel_folder(section, kernel)):
-            if entry.name.startswith(key) and entry.name.endswith(ending):
-                with contextlib.suppress(DamageError):
-                    if (record := self.read(Path(entry))).kernel == kernel:
-                        yield record
+        for path in _listing(self._kernel_folder(section, kernel), key, ending):
+            with contextlib.suppress(DamageError):
+                if (record := self.read(path)).kernel == kernel:
+                    yield record
 
     def _read_bytes(self, path: Path) -> bytes:
         try:
@@ -218,7 +226,7 @@ class Store:
         return name
 
     def _publish(self, path: Path, data: bytes, *, replace: bool = True) -> None:
-        temporary = self.root / "tmp" / f"{uuid.uuid4().hex}.part"
+        temporary = self.root / "tmp" / f"{os.urandom(16).hex()}.part"
         try:
             with temporary.open("wb") as file:
                 file.write(data)
@@ -242,9 +250,10 @@ def _linked(source: Path, path: Path) -> bool:
     return True
 
 
-def _listing(folder: Path) -> list[os.DirEntry[str]]:
+def _listing(folder: Path, start: str = "", ending: str = "") -> Iterator[Path]:
     """What is in `folder`, by name. A link to a folder is not followed: it may lead out of the store."""
     try:
-        return [] if folder.is_symlink() else sorted(os.scandir(folder), key=lambda entry: entry.name)
+        names = [] if folder.is_symlink() else os.listdir(folder)  # noqa: PTH208  A Path for each would be slow.
     except OSError:
-        return []
+        names = []
+    return (folder / name for name in sorted(n for n in names if n.startswith(start) and n.endswith(ending)))

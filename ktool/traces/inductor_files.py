@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ktool.compat import inductor_sources
 from ktool.errors import InputError
-from ktool.store.entries import list_entries
+from ktool.store.entries import list_records
 from ktool.store.records import SOURCE, Artifact
 from ktool.store.store import Store
 from ktool.traces.inductor import InductorTrace, distinct
@@ -58,7 +58,7 @@ def _folders_of_kernels(path: Path, text: str, kernels: list[str]) -> list[Path]
 
 def read_store(path: Path) -> InductorTrace:
     store = Store(path)
-    records = (entry.record for entry in list_entries(store))
+    records = list_records(store)
     sources = [record for record in records if isinstance(record, Artifact) and record.kind == SOURCE]
     if not sources:
         raise InputError(

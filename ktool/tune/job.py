@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from ktool.build.job import Assignment, BuildReport, collect, plans_from, submit
+from ktool.build.job import Assignment, BuildReport, collect, plans_from, running_user_code, submit
 from ktool.build.plans import Plan, Planning
 from ktool.build.pool import BuildOptions, CompilePool
 from ktool.capture.script import Program
@@ -17,8 +17,8 @@ from ktool.tune.budget import UNLIMITED, Budget
 from ktool.tune.rig import Rig
 from ktool.tune.script_job import ScriptTuning
 from ktool.tune.search import Finding, Planned, Search, Tools, settled_winner
-from ktool.variants import INDUCTOR, JIT
-from ktool.workers import Crew
+from ktool.variants import JIT, Config
+from ktool.workers import Crew, Worker
 
 GPU_WORKER = "ktool.tune.worker:GpuWorker"
 
@@ -66,17 +66,30 @@ def _tune_declared(
 ) -> None:
     rig = Rig(lambda: crew.start(GPU_WORKER, declarations, tools.store), timeout)
     planner = Assignment.declared(Planning(rig.worker.call("target")), declarations, ()).start(crew)
-    inductor_plans = ThreadPoolExecutor(1).submit(plans_from, planner, INDUCTOR)
     plans = plans_from(rig.worker, JIT)
+    # Inductor takes seconds over its first kernel, whichever that is, so it gets one during the search.
+    first = dict(enumerate(candidate.config for plan in plans[:1] for candidate in plan.candidates[:1]))
+    practice = ThreadPoolExecutor(1).submit(_inductor_plans, planner, first)
     findings = _search_all(plans, rig, tools, budget)
     rig.close()
     # Both consumers get the winners' binaries. The losers are not built for Inductor, which will never ask for them.
-    configs = {group: finding.winner.config for group, finding in findings.items() if finding.winner}
-    winning = (plan.only(configs.get(_group(plan))) for plan in (*plans, *inductor_plans.result()))
+    winners = {position: findings[_group(plan)].winner for position, plan in enumerate(plans)}
+    configs = {position: winner.config for position, winner in winners.items() if winner}
+    practice.result()
+    winning = [
+        *(plans[position].only(config) for position, config in configs.items()),
+        *_inductor_plans(planner, configs),
+    ]
     built = BuildReport()
     collect(built, [submit(tools.pool, plan) for plan in winning if plan.candidates], inductor_is_optional=True)
     report.findings += findings.values()
     report.notes += built.notes + built.errors
+
+
+def _inductor_plans(planner: Worker, configs: dict[int, Config]) -> list[Plan]:
+    with running_user_code():
+        plans: list[Plan] = planner.call("plan_for_inductor", configs)
+    return plans
 
 
 def _search_all(plans: list[Plan], rig: Rig, tools: Tools, budget: Budget) -> dict[str, Finding]:

@@ -1,0 +1,116 @@
+"""Timing whole processes, each side with caches of its own."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ktool.serve.environment import serving_variables
+from ktool.units import format_duration
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests/data"
+WORKLOADS = DATA / "workloads"
+PROGRAMS = ROOT / "benchmarks/programs"
+CORES = len(os.sched_getaffinity(0))
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    peer: str
+    result: str
+
+
+def speed_row(work: str, ours: float, peer: float) -> Row:
+    ratio = f"{peer / ours:.2f}x faster" if ours <= peer else f"{ours / peer:.2f}x the time"
+    return Row(work, format_duration(ours), format_duration(peer), ratio)
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_memory: int
+    out: str
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.out)
+
+    @property
+    def last_line(self) -> Any:
+        """What one of the programs reports, after whatever its workload prints."""
+        return json.loads(self.out.splitlines()[-1])
+
+
+class Sandbox:
+    """A store and the caches of Triton and Inductor, all empty at first."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=folder))
+        self.store = self.folder / "store"
+        ambient = ("KTOOL_", "TRITON_", "TORCHINDUCTOR_", "PYTHONDONTWRITEBYTECODE")
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith(ambient)}
+        self.environment |= {
+            "KTOOL_CACHE_DIR": str(self.store),
+            "TRITON_CACHE_DIR": str(self.folder / "triton"),
+            "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
+        }
+
+    def python(self, *args: object) -> Run:
+        command = [sys.executable, *map(str, args)]
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            started = time.perf_counter()
+            process = subprocess.Popen(command, cwd=self.folder, env=self.environment, stdout=out, stderr=err)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
+            process.returncode = os.waitstatus_to_exitcode(status)
+            out.seek(0)
+            err.seek(0)
+            if process.returncode:
+                raise SystemExit(f"{' '.join(command)} exited with {process.returncode}:\n{err.read()[-4000:]}")
+            return Run(seconds, usage.ru_maxrss << 10, out.read())
+
+    def ktool(self, *args: object) -> Run:
+        return self.python("-m", "ktool", *args)
+
+    def serve(self, *args: object, flags: tuple[str, ...] = ("--strict",)) -> Run:
+        return self.ktool("run", *flags, "--", sys.executable, *args)
+
+    def serve_from_now_on(self) -> None:
+        """What `eval "$(ktool env)"` does."""
+        self.environment |= serving_variables(self.store)
+
+    def as_fresh_container(self) -> "Sandbox":
+        """Another sandbox, with a copy of this store and nothing else."""
+        fresh = Sandbox(self.folder.parent)
+        shutil.copytree(self.store, fresh.store)
+        return fresh
+
+
+def in_turns(rounds: int, *sides: Callable[[], Any]) -> list[list[Any]]:
+    """Each side's results. They take turns, so that drift affects them alike."""
+    return [list(results) for results in zip(*([side() for side in sides] for _ in range(rounds)), strict=True)]
+
+
+def median_seconds(runs: list[Run]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def warm_imports(folder: Path, *modules: str) -> None:
+    """Fill Python's bytecode cache and the page cache, so that the first side does not pay for them."""
+    own = "ktool.cli.app", "ktool.build.compiler", "ktool.capture.planner", "ktool.tune.script_worker", "ktool.tune.job"
+    Sandbox(folder).python("-c", f"import {', '.join((*own, *modules))}")
+
+
+def require(condition: object, claim: str) -> None:
+    if not condition:
+        raise SystemExit(f"The comparison is void, because this does not hold: {claim}.")
