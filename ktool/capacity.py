@@ -13,9 +13,10 @@ _MEMORY_KEPT = 1 << 30
 
 
 def default_jobs(root: Path = Path("/")) -> int:
-    cores = min(len(os.sched_getaffinity(0)), *map(math.ceil, _cpu_quotas(root)), 1 << 16)
+    cores = len(os.sched_getaffinity(0))
+    by_quota = map(math.ceil, _cpu_quotas(root))
     by_memory = ((limit - _MEMORY_KEPT) // _MEMORY_EACH for limit in _memory_limits(root))
-    return max(1, min((cores, *by_memory)))
+    return max(1, min((cores, *by_quota, *by_memory)))
 
 
 def _cpu_quotas(root: Path) -> Iterator[float]:

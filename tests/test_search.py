@@ -2,19 +2,22 @@
 
 import itertools
 import json
+import random
 import statistics
 import time
+import tomllib
 from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
-from conftest import DATA
+from conftest import DATA, WORKLOADS
 from records import PROBLEM, variant
 
 from ktool.build.plans import Candidate, Order, Plan
 from ktool.build.pool import Built
+from ktool.errors import InputError
 from ktool.store.journal import Journal
-from ktool.store.records import Binary
+from ktool.store.records import Binary, Verdict
 from ktool.store.store import Store
 from ktool.targets import parse_target
 from ktool.tune.budget import UNLIMITED, Budget
@@ -22,6 +25,7 @@ from ktool.tune.race import race
 from ktool.tune.rig import Fault
 from ktool.tune.search import Search, Tools, settled_winner
 from ktool.tune.trials import Trial
+from ktool.variants import format_values
 
 SHAPES = json.loads((DATA / "matmul_timings.json").read_text())["microseconds"]
 RECORDED = [list(configs.values()) for configs in SHAPES.values()]
@@ -33,10 +37,11 @@ class Replay:
 
     jobs = 16
 
-    def __init__(self, samples, start=0, wrong=(), stop_after=None, fails_later=None):
+    def __init__(self, samples, start=0, wrong=(), stop_after=None, fails_later=None, same_code=None):
         self.streams = [itertools.islice(itertools.cycle(times), start, None) for times in samples]
         self.wrong, self.stop_after, self.fails_later = wrong, stop_after, fails_later
-        self.checked, self.launches = [], 0
+        self.checked, self.launches, self.compiled, self.same_code = [], 0, set(), same_code or {}
+        self.unusable = {index for index, times in enumerate(samples) if not times}
 
     def select(self, launch, fetch):
         self.launch = launch
@@ -57,24 +62,33 @@ class Replay:
         futures = []
         for order in orders:
             futures.append(Future())
-            futures[-1].set_result(Built(Binary(order.variant, order.config), "cached"))
+            futures[-1].set_result(Built(self.binary(order), "cached"))
         return futures
+
+    def binary(self, order):
+        """One with no samples needs too much shared memory."""
+        index = int(order.place)
+        self.compiled.add(index)
+        verdict = Verdict("unusable", "too large") if index in self.unusable else None
+        return Binary(order.variant, order.config, verdict, files={"cubin": str(self.same_code.get(index, index))})
 
     def expect(self, activity, steps): ...
 
     def advance(self, activity, steps=1): ...
 
 
-def launches_of(samples, count=1):
-    orders = (Order(variant(n), {"BLOCK": n}, H100, "", b"", {}) for n in range(len(samples)))
-    plan = Plan(PROBLEM, "n=1024", H100, "jit", [Candidate(order.config, order) for order in orders])
+def launches_of(samples, count=1, configs=None, problem=PROBLEM, grids=None):
+    configs, grids = configs or [{"BLOCK": n} for n in range(len(samples))], grids or [None] * len(samples)
+    orders = (Order(variant(n), config, H100, str(n), b"", {}) for n, config in enumerate(configs))
+    candidates = [Candidate(order.config, order, grid=grid) for order, grid in zip(orders, grids, strict=True)]
+    plan = Plan(problem, "n=1024", H100, "jit", candidates)
     return [(replace(plan, setup=str(position)), position) for position in range(count)]
 
 
-def search(folder, samples, count=1, budget=UNLIMITED, force=False, **behaviour):
+def search(folder, samples, count=1, budget=UNLIMITED, force=False, space=None, **behaviour):
     store, replay = Store(folder), Replay(samples, **behaviour)
     tools = Tools(store, replay, Journal(store), replay, force)
-    return Search(launches_of(samples, count), replay, tools, budget).run(), replay
+    return Search(launches_of(samples, count, **space or {}), replay, tools, budget).run(), replay
 
 
 def best_of(samples):
@@ -167,3 +181,63 @@ def test_a_spent_budget_gives_a_checked_winner_that_a_later_search_improves_on(t
     assert settled_winner(Store(tmp_path), launches_of(samples)) is None
     whole, replay = search(tmp_path, samples)
     assert (len(replay.checked), whole.winner.config) == (len(samples) - 3, {"BLOCK": best_of(samples)})
+
+
+def test_a_config_with_two_speeds_is_judged_by_both():
+    assert raced([[87.0, 87.0, 100.0] * 20, [89.0] * 60]) == 1
+
+
+def test_configs_with_one_binary_and_grid_share_a_trial(tmp_path):
+    samples = [[20.0], [12.0], [10.0], [10.0], [10.0], [15.0]]
+    space = {"grids": [(4,)] * 4 + [(8,), None]}
+    finding, replay = search(tmp_path, samples, space=space, same_code={3: 2, 4: 2, 5: 2})
+    assert (replay.checked, finding.winner.config) == ([0, 1, 2, 4, 5], {"BLOCK": 2})
+    assert {trial["config"]["BLOCK"]: trial["time_us"] for trial in finding.winner.trials}[3] == 10
+
+
+def test_one_binary_is_run_twice_before_it_counts_as_agreeing(tmp_path):
+    finding, replay = search(tmp_path, [[10.0]] * 4, space={"grids": [(4,)] * 4}, same_code=dict.fromkeys(range(4), 0))
+    assert (replay.checked, finding.winner.checked) == ([0, 1], "agreement")
+
+
+@pytest.fixture(scope="module")
+def wide():
+    """The 960 configs, and their samples at each size."""
+    values = tomllib.loads((WORKLOADS / "matmul_wide.toml").read_text())["kernel"][0]["configs"]
+    configs = [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
+    recorded = json.loads((DATA / "matmul_wide_timings.json").read_text())["microseconds"].values()
+    return configs, [[samples.get(format_values(config), []) for config in configs] for samples in recorded]
+
+
+def test_a_tenth_of_a_large_space_nearly_always_comes_within_three_percent(tmp_path, wide):
+    """The order of the list decides where a search starts, so each size is searched in six orders."""
+    losses = []
+    for size, seed in itertools.product(wide[1], range(6)):
+        configs, samples = zip(*random.Random(seed).sample(list(zip(wide[0], size, strict=True)), 960), strict=True)
+        folder, budget = tmp_path / str(len(losses)), Budget.from_now("10%")
+        finding, replay = search(folder, samples, budget=budget, space={"configs": configs})
+        assert (len(replay.compiled), finding.winner.search) == (96, "")
+        best = min(statistics.fmean(times) for times in samples if times)
+        losses.append(statistics.fmean(samples[configs.index(finding.winner.config)]) / best - 1)
+    assert sum(loss > 0.03 for loss in losses) <= 3
+    assert statistics.fmean(losses) < 0.01
+
+
+def test_a_budgeted_search_starts_from_the_winner_of_the_nearest_size(tmp_path):
+    def tune(n, best, budget=UNLIMITED):
+        samples = [[10.0 if index == best else 20.0] for index in range(100)]
+        return search(tmp_path, samples, budget=budget, space={"problem": replace(PROBLEM, tuning_key={"n": n})})
+
+    tune(64, best=11)
+    tune(2048, best=77)
+    finding, replay = tune(1024, best=77, budget=Budget(share=0.03))
+    assert (replay.checked[:2], finding.winner.config) == ([77, 11], {"BLOCK": 77})
+
+
+def test_a_budget_is_a_time_or_a_share_or_both():
+    assert Budget.from_now("12.5%") == Budget(None, 0.125)
+    both = Budget.from_now("10 %, 1h")
+    assert (both.allowance(960), 3000 < both.seconds_left <= 3600) == (96, True)
+    for text in ("0%", "101%", "%", "60", "1s,2s", "5%,6%", "60s,"):
+        with pytest.raises(InputError):
+            Budget.from_now(text)

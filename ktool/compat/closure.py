@@ -51,19 +51,24 @@ class _Names(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def _names_in(source: str) -> _Names:
     function: Any = ast.parse(source).body[0]
-
-    def names(nodes: Iterable[ast.AST | None], context: type) -> set[str]:
-        found = (node for root in nodes if root for node in ast.walk(root))
-        return {node.id for node in found if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
-
-    nodes = list(ast.walk(function))
-    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    assigned = names(function.body, ast.Store) - parameters
-    read = (names(function.body, ast.Load) - parameters - assigned) | names([function.args, function.returns], ast.Load)
-    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    attributes |= {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    in_defaults = names([*function.args.defaults, *function.args.kw_defaults], ast.Load)
+    # Every served process does this for each of its kernels, so the body is walked only once.
+    body, head = _nodes(function.body), _nodes([function.args, function.returns])
+    parameters = {node.arg for node in head if isinstance(node, ast.arg)}
+    assigned = _names(body, ast.Store) - parameters
+    read = (_names(body, ast.Load) - parameters - assigned) | _names(head, ast.Load)
+    nodes = [*body, *head, *_nodes(function.decorator_list)]
+    attributes = {node.attr for node in nodes if type(node) is ast.Attribute}
+    attributes |= {node.value for node in nodes if type(node) is ast.Constant and isinstance(node.value, str)}
+    in_defaults = _names(_nodes([*function.args.defaults, *function.args.kw_defaults]), ast.Load)
     return _Names(*map(frozenset, (read, assigned, in_defaults, attributes)))
+
+
+def _nodes(roots: Iterable[ast.AST | None]) -> list[ast.AST]:
+    return [node for root in roots if root for node in ast.walk(root)]
+
+
+def _names(nodes: Iterable[ast.AST], context: type) -> set[str]:
+    return {node.id for node in nodes if type(node) is ast.Name and type(node.ctx) is context}
 
 
 def scope_of(function: Any) -> dict[str, Any]:
@@ -77,8 +82,7 @@ def scope_of(function: Any) -> dict[str, Any]:
 def names_read(source: str) -> list[str]:
     """What a plain function's source reads from outside itself, its decorators included."""
     function: Any = ast.parse(source).body[0]
-    decorators = (node for decorator in function.decorator_list for node in ast.walk(decorator))
-    return sorted(_names_in(source).read | {node.id for node in decorators if isinstance(node, ast.Name)})
+    return sorted(_names_in(source).read | _names(_nodes(function.decorator_list), ast.Load))
 
 
 def text_digest(function: Any) -> str:

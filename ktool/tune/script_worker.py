@@ -1,6 +1,7 @@
 """Running a script on the GPU, and stopping at each autotuned launch to ask for its winner. This runs in a worker."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,6 +25,7 @@ from ktool.serve.tuners import TunerServer, stands
 from ktool.serve.winners import WinnerServer, first_allowed, problem_for
 from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
+from ktool.targets import Target
 from ktool.tune.buffers import Buffers
 from ktool.tune.compiled import CompiledLaunch, outputs_restored
 from ktool.tune.parcel import pointed_at, write_parcel
@@ -104,7 +106,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         space = Space(Launch(call.autotuner, "", call.arguments, call.grid, checks=self._script.checks))
         # Working out a config's call runs its pre_hook, which may write to the program's tensors.
         untouched = Buffers(call.arguments) if any(config.pre_hook for config in call.configs) else None
-        plan = Planner(Planning(require_gpu())).for_jit(space)
+        plan = _planner(require_gpu()).for_jit(space)
         subject = subject_of(space)
         entrants = _entrants(plan, subject)
         if untouched:
@@ -132,6 +134,12 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         if winner:
             self._settled.add(winner.key)
         return winner
+
+
+@functools.cache
+def _planner(target: Target) -> Planner:
+    """One for the whole run, since a kernel's sizes mostly have the same variants."""
+    return Planner(Planning(target))
 
 
 def _entrants(plan: Plan, subject: Subject) -> dict[int, Entrant]:
