@@ -43,7 +43,7 @@ def compiled_training(folder: Path) -> Iterator[Row]:
     with_mega_cache = PROGRAMS / "mega_cache.py", script, artifacts
     Sandbox(folder).python(*with_mega_cache)
     runs = in_turns(
-        3,
+        5,
         lambda: ours.as_fresh_container().serve(script, flags=("--graphs", "--strict")),
         lambda: Sandbox(folder).python(*with_mega_cache),
     )

@@ -63,7 +63,7 @@ def run(
         report = read_report(Path(events.name))
     if report_file:
         report_file.write_text(json.dumps(asdict(report) | {"exit_code": code}, indent=2) + "\n")
-    if strict and not report.kernels:
+    if strict and not (report.kernels or report.graphs):
         output.warning(
             "no process asked Triton for a kernel, as far as ktool saw. Python's -I, -E and -S hide one from it."
         )

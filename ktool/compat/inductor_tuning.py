@@ -22,6 +22,9 @@ class TunerKeeper(Protocol):
     def pick(self, tuner: Any, configs: Sequence[Any], args: Sequence[Any]) -> Any:
         """The best of `configs` for a call with `args`, or None to leave that to Inductor."""
 
+    def has_winners(self, tuner: Any) -> bool:
+        """Whether any kernel of that name has one."""
+
     def before_pick(self, tuner: Any, args: Sequence[Any]) -> AbstractContextManager[None]:
         """Inductor is timing configs on `args`, and `pick` will follow."""
 
@@ -43,9 +46,11 @@ def serve_tuners(heuristics: Any, keeper: TunerKeeper) -> None:
     @wrap(tuners, "recheck_autotune_cache")
     def recheck(original: Any, tuner: Any, reload_kernel_from_src: Any) -> None:
         """A graph cache has the tuner as it was before it tuned, or with a winner that has since been replaced."""
-        fresh = reload_kernel_from_src()
+        # Most kernels have one config and so no winner, and loading their modules again takes time.
+        is_tuned = len(tuner.compile_results) > 1 or descends(tuner) or hasattr(tuner, _SETTLED)
+        fresh = reload_kernel_from_src() if is_tuned or keeper.has_winners(tuner) else None
         vars(tuner).pop(_SETTLED, None)
-        if (values := getattr(fresh, _SETTLED, None)) is None:
+        if fresh is None or (values := getattr(fresh, _SETTLED, None)) is None:
             original(tuner, reload_kernel_from_src=reload_kernel_from_src)
             return
         setattr(tuner, _SETTLED, values)

@@ -37,6 +37,11 @@ class TunerServer:
                 self._keep_winner(tuner, config, None)
         return None
 
+    def has_winners(self, tuner: Any) -> bool:
+        with report.harmless(f"look up the winner of {tuner.fn.__name__}"):
+            return any(current_store().winners(tuner.fn.__name__))
+        return False
+
     def pick(self, tuner: Any, configs: Sequence[Any], args: Sequence[Any]) -> Any:
         return None
 
