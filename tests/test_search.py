@@ -241,3 +241,12 @@ def test_a_budget_is_a_time_or_a_share_or_both():
     for text in ("0%", "101%", "%", "60", "1s,2s", "5%,6%", "60s,"):
         with pytest.raises(InputError):
             Budget.from_now(text)
+
+
+def test_copies_of_a_trial_do_not_outvote_real_runs_that_disagree(tmp_path, monkeypatch):
+    def differs_each_time(self, index, name, groups):
+        return Trial(group=name, differences=dict.fromkeys(groups, "`out` differs"))
+
+    monkeypatch.setattr(Replay, "check", differs_each_time)
+    finding, _ = search(tmp_path, [[10.0]] * 4, space={"grids": [(4,)] * 4}, same_code=dict.fromkeys(range(4), 0))
+    assert (finding.winner, finding.error[:28]) == (None, "no majority of its 4 configs")

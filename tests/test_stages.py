@@ -1,6 +1,8 @@
 """The compiler's shortcuts: they are taken, and they change nothing."""
 
+import contextlib
 import json
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import triton
 from conftest import CASES, WORKLOADS
 
 from ktool.store.entries import list_records
+from ktool.store.journal import Journal
 from ktool.store.store import Store
 
 SCALE = """
@@ -39,7 +42,7 @@ def assert_same_as_tritons_own(ktool, *arguments):
     for key, (record, files) in ours.items():
         stock_record, stock_files = stock[key]
         assert (record.verdict, record.resources) == (stock_record.verdict, stock_record.resources)
-        if record.verdict and record.files and not record.digest:
+        if record.was_stopped:
             assert stock_record.digest
             metadata, whole = json.loads(files["json"]), json.loads(stock_files["json"])
             assert {name: metadata[name] for name in whole if whole[name] is not None}.items() <= whole.items()
@@ -145,3 +148,27 @@ def test_a_stopped_variant_behaves_as_a_whole_one(ktool):
     # What serving left in Triton's folder does not mislead a stock run, and a roomier device gets a real binary.
     assert ktool.execute(sys.executable, program, SHARED=1 << 20).json == {"size": stock["size"]}
     assert ktool.serve(program, SHARED=1 << 20).json == {"size": stock["size"]}
+
+
+def test_a_stopped_variant_is_built_whole_for_a_listener(ktool):
+    script = """
+        import triton, config_exceeds_limits as case
+        triton.knobs.compilation.listener = lambda metadata_group, **_: print("heard", sorted(metadata_group))
+        for kernel, grid, arguments, _ in case.launches("cuda"):
+            kernel[grid](**arguments)
+    """
+    before = ktool.compile(CASES / "config_exceeds_limits.toml", "-t", "sm_90", "--consumer", "jit")
+    result = ktool("compile", ktool.write("p.py", script), "-t", "sm_90", "--json")
+    assert [variant["key"] for variant in result.json["variants"]] == [variant["key"] for variant in before]
+    assert result.err.count("square_product.cubin") == 3
+
+
+def test_a_busy_journal_drops_a_write_and_raises_nothing(ktool):
+    ktool.write("k.py", SCALE)
+    ktool.compile(f"{ktool.folder / 'k.py'}:count_warps", *ON_X, "-t", "sm_80", "--consumer", "jit")
+    journal = Journal(Store(ktool.store))
+    assert len(journal) == 1
+    with contextlib.closing(sqlite3.connect(ktool.store / "work/cache.db")) as other_process:
+        other_process.execute("BEGIN IMMEDIATE")
+        journal.put("key", "value")
+    assert journal.get("key") is None

@@ -64,6 +64,18 @@ def test_a_host_module_is_built_once_and_mended_if_damaged(ktool):
     assert (built_with(None), built_with("/bin/false")) == (True, False)
 
 
+def test_a_host_module_from_another_c_library_serves_only_where_triton_has_none(ktool):
+    program = ktool.write("p.py", HOST_MODULE)
+    ktool.execute(sys.executable, program)
+    (own,) = ktool.folder.glob("triton/*/probe*")
+    own.write_bytes(marked := own.read_bytes() + b"Triton's own")
+    elsewhere = ktool.write("elsewhere.py", f"import platform; platform.libc_ver = lambda: 'musl'\n{HOST_MODULE}")
+    ktool.serve(elsewhere, TRITON_CACHE_DIR=ktool.folder / "other")
+    assert (ktool.serve(program, CC="/bin/false").out, own.read_bytes()) == ("built\n", marked)
+    ktool.forget_stock_caches()
+    assert ktool.serve(program, CC="/bin/false").out == "built\n"
+
+
 V2, V1 = "0::/pod/job\n", "3:cpu,cpuacct:/job\n2:memory:/job\n"
 
 

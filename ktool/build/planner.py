@@ -29,7 +29,9 @@ from ktool.workers import ask_parent, tell_parent
 
 
 class Planner:
-    def __init__(self, planning: Planning) -> None:
+    def __init__(self, planning: Planning, *, announces: bool = True) -> None:
+        """One that `announces` holds on to a launch's arguments until its plan has been through `announced`."""
+        self._announces = announces
         self._target, self._vary = planning.target, planning.vary
         self._integers: set[str] = set()
         self._orders: dict[tuple[str, str], Order] = {}
@@ -122,7 +124,7 @@ class Planner:
             except Exception as error:
                 return Candidate(config, refusal=f"it reads something that cannot go to a compiler: {describe(error)}")
             places = original_places(request.closure.functions, originals)
-            recipe, is_watched = self._recipes.write(request, call), listeners.are_set()
+            recipe, is_watched = self._recipes.write(request, call), self._announces and listeners.are_set()
             self._orders[variant.identity] = Order(
                 variant,
                 config,

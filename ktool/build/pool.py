@@ -103,7 +103,7 @@ class CompilePool:
         return sum(future.result().origin == COMPILED for future in done)
 
     def shown(self, built: Built) -> Shown | None:
-        if built.shown or not built.binary.files:
+        if built.shown or not built.binary.digest:
             return built.shown
         return Shown(self._store.read_files(built.binary))
 
@@ -194,6 +194,8 @@ class CompilePool:
                 self._store.read_files(binary)
         except DamageError:
             return None
+        if binary and binary.was_stopped and order.is_watched:
+            return None  # the user's hooks are shown whole kernels
         if binary and not self._options.dry_run:
             self._store.touch(binary)
         return binary

@@ -34,7 +34,7 @@ def cache_for(request: Request) -> Any:
 
 def _was_stopped_in_vain(binary: Binary) -> bool:
     """Whether its build was stopped for a device that has less shared memory than this one."""
-    if binary.digest or not binary.files:
+    if not binary.was_stopped:
         return False
     # Inductor's compile workers must not touch the GPU.
     limit = parse_target(binary.target).shared_memory if binary.variant.consumer == INDUCTOR else shared_memory_here()

@@ -31,7 +31,10 @@ class _ModuleCache:
         path = self._stock.get_file(name)
         with report.harmless(f"serve the host module {name}"):
             store, wanted = self._store(), self._record(name)
-            for module in store.artifacts(MODULE, wanted.kernel, wanted.key):
+            stored = store.artifacts(MODULE, wanted.kernel, wanted.key)
+            module = min(stored, key=lambda module: module.slot != wanted.slot, default=None)
+            # One that was built with another C library may not load, so it does not replace Triton's own copy.
+            if module and (module.slot == wanted.slot or not path):
                 content = store.read_blob(module.content)
                 store.touch(module)
                 with contextlib.suppress(OSError):
@@ -48,4 +51,5 @@ class _ModuleCache:
 
     def _record(self, name: str) -> Artifact:
         """The file's name has the Python version."""
-        return Artifact(MODULE, name.partition(".")[0], "host", platform.machine(), digest(self._key, name))
+        key, slot = digest(self._key, name), digest(platform.libc_ver())
+        return Artifact(MODULE, name.partition(".")[0], "host", platform.machine(), key, slot)

@@ -66,11 +66,13 @@ class Journal:
         return (record, saved[1]) if isinstance(record, Binary) else None
 
     def _attempt(self, action: Callable[[Any], Any]) -> Any:
+        import diskcache
+
         try:
             if self._cache is None:
                 self._cache = _open(_folder(self._store))
             return action(self._cache)
-        except (OSError, sqlite3.OperationalError):
+        except (OSError, sqlite3.OperationalError, diskcache.Timeout):
             return None
         except (sqlite3.DatabaseError, ValueError, LookupError):
             self._cache = None

@@ -61,6 +61,11 @@ class Binary:
         return [*self.files.values(), *filter(None, [self.recipe])]
 
     @property
+    def was_stopped(self) -> bool:
+        """Whether it has metadata alone, because its need for shared memory ended its build."""
+        return bool(self.files) and not self.digest
+
+    @property
     def digest(self) -> str | None:
         """SHA-256 of the cubin or hsaco."""
         name = self.files.get("cubin") or self.files.get("hsaco")
@@ -157,7 +162,7 @@ class Artifact:
     target: str
     device: str
     key: str
-    slot: str = "0" * 16  # a key has a graph for each set of guards, and a timing for each list of alternatives
+    slot: str = "0" * 16  # keeps apart a graph's guards, a timing's alternatives and a module's C libraries
     content: str = ""  # the blob, of all but a timing
     results: dict[str, Any] = field(default_factory=dict)  # of a timing, by alternative
 

@@ -20,12 +20,12 @@ _OUTPUTS_KEPT = 4  # of configs that others are compared with; the rest are run 
 _LEAD, _HEAD_START_US = 3, 150
 _KERNELS_KEPT = 1024
 
-_kernels: dict[tuple[str, int], Any] = {}
+_kernels: dict[tuple[str, int, int], Any] = {}
 
 
 def _kernel(source: Any, key: str, files: Mapping[str, bytes]) -> Any:
     """Launches at different sizes mostly have the same binaries, so those stay loaded."""
-    identity = key, hash(tuple(files.values()))
+    identity = key, torch.cuda.current_device(), hash(tuple(files.values()))
     if identity not in _kernels:
         if len(_kernels) == _KERNELS_KEPT:
             del _kernels[next(iter(_kernels))]

@@ -79,7 +79,8 @@ def read_parcel(folder: Path) -> tuple[Subject, dict[int, Entrant]]:
 @functools.cache
 def _staging() -> Any:
     """Memory that the GPU copies to and from at full speed, and that is not paged in anew for each tensor."""
-    return torch.empty(_PIECE, dtype=torch.uint8, device="cpu", pin_memory=True)
+    with torch.inference_mode(False):  # or it could not be written to outside that mode
+        return torch.empty(_PIECE, dtype=torch.uint8, device="cpu", pin_memory=True)
 
 
 def _write(data: Any, path: Path) -> None:

@@ -38,8 +38,7 @@ class Screening:
         """Configs of one `likeness` launch the same code in the same way, so one trial does for them all."""
         name = self.names[index]
         first = self._first_alike.setdefault(likeness, name) if likeness else name
-        # Agreement takes two real runs, even of one binary: its outputs may differ from run to run.
-        if first != name and sum(not trial.copy_of for trial in self.trials.values()) > 1:
+        if first != name and self._is_confirmed(self.trials[first]):
             trial = replace(self.trials[first], copy_of=first)
         else:
             trial = self._perform(index)
@@ -47,6 +46,10 @@ class Screening:
         if self._journal is not None:
             self._journal.put(self._journal_key(), {"name": name, "trial": asdict(trial)})
         self.trials[name] = trial
+
+    def _is_confirmed(self, trial: Trial) -> bool:
+        """A binary's outputs may differ from run to run, so copies vote only for those that two real runs gave."""
+        return bool(trial.fault) or sum(t.group == trial.group and not t.copy_of for t in self.trials.values()) > 1
 
     def _perform(self, index: int) -> Trial:
         name = self.names[index]

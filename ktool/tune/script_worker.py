@@ -139,7 +139,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
 @functools.cache
 def _planner(target: Target) -> Planner:
     """One for the whole run, since a kernel's sizes mostly have the same variants."""
-    return Planner(Planning(target))
+    return Planner(Planning(target), announces=False)
 
 
 def _entrants(plan: Plan, subject: Subject) -> dict[int, Entrant]:

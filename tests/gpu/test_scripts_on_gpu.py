@@ -87,3 +87,20 @@ def test_a_script_whose_torch_operators_are_flaggems_kernels(ktool):
     assert tune(ktool, ktool.write("gems.py", script)).json["winners"]
     ktool.forget_stock_caches()
     assert counts(ktool.serve("gems.py")) == NOTHING
+
+
+def test_launches_inside_and_outside_inference_mode_are_both_tried_in_a_worker(ktool):
+    script = """
+        import torch, tuned
+        for n, is_inference in ((1024, True), (4096, False)):
+            with torch.inference_mode(is_inference):
+                tuned.launch(tuned.scale, torch.rand(n, device="cuda"), torch.empty(n, device="cuda"))
+    """
+    result = tune(ktool, ktool.write("modes.py", script)).json
+    assert (len(result["winners"]), result["notes"]) == (2, [])
+
+
+def test_a_tuned_script_starts_with_no_c_compiler(ktool):
+    tune(ktool, CASES / "run.py", "config_exceeds_limits")
+    ktool.forget_stock_caches()
+    assert counts(ktool.serve(CASES / "run.py", "config_exceeds_limits", CC="/bin/false")) == NOTHING

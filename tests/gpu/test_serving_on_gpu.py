@@ -78,3 +78,19 @@ print(results)
     assert (served.report["winners"], served.report["trials"]) == (2, 0)
     # Inductor does make a kernel of its own out of the hook's `zero_()`.
     assert [miss["kernel"] for miss in served.report["misses"] if not miss["kernel"].startswith("triton_")] == []
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_stock_tuning_passes_over_a_variant_that_was_stopped_early(ktool, compiled):
+    variants = ktool.compile(CASES / "config_exceeds_limits.toml", "-t", "native")
+    assert [variant["digest"] for variant in variants if variant["status"] == "unusable"] == [None, None]
+    program = f"""
+import torch, config_exceeds_limits as case
+for kernel, grid, arguments, expected in case.launches("cuda"):
+    launch = lambda arguments: kernel[grid](**arguments)
+    (torch.compile(launch, dynamic=False, fullgraph=True) if {compiled} else launch)(arguments)
+    for name, values in expected.items():
+        torch.testing.assert_close(arguments[name].float(), values.float(), rtol=1e-2, atol=1e-1)
+"""
+    report = ktool.serve(ktool.write("p.py", program)).report
+    assert (report["served"], report["compiled"]) == (3, 0)
