@@ -1,12 +1,11 @@
 """Compiling, beside Triton's own thread pool."""
 
 import base64
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import CORES, PROGRAMS, WORKLOADS, Row, Sandbox, in_turns, require, speed_row, warm_imports
-
-_ROUNDS = 3
 
 
 def compile_fla(folder: Path) -> Iterator[Row]:
@@ -30,5 +29,5 @@ def compile_fla(folder: Path) -> Iterator[Row]:
         require(built == keys, "the peer compiled the same variants")
         return run.seconds
 
-    medians = (sorted(seconds)[_ROUNDS // 2] for seconds in in_turns(_ROUNDS, ours, peer))
+    medians = map(statistics.median, in_turns(3, ours, peer))
     yield speed_row(f"Compile fla_attention.py's {len(keys)} variants on {CORES} cores; AsyncCompileMode", *medians)

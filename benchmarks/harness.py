@@ -30,9 +30,13 @@ class Row(NamedTuple):
     result: str
 
 
+def spelled(seconds: float) -> str:
+    return format_duration(seconds) if seconds < 100 else f"{seconds:.0f} s"
+
+
 def speed_row(work: str, ours: float, peer: float) -> Row:
     ratio = f"{peer / ours:.2f}x faster" if ours <= peer else f"{ours / peer:.2f}x the time"
-    return Row(work, format_duration(ours), format_duration(peer), ratio)
+    return Row(work, spelled(ours), spelled(peer), ratio)
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,8 @@ class Sandbox:
 
 
 def in_turns(rounds: int, *sides: Callable[[], Any]) -> list[list[Any]]:
-    """Each side's results. They take turns, so that drift affects them alike."""
+    """Each side's results. They take turns, so that drift affects them alike. $ROUNDS overrides `rounds`."""
+    rounds = int(os.environ.get("ROUNDS") or rounds)
     return [list(results) for results in zip(*([side() for side in sides] for _ in range(rounds)), strict=True)]
 
 

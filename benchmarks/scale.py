@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import PROGRAMS, ROOT, Row, Sandbox, in_turns, require
-from ktool.units import format_duration, format_size
+from benchmarks.harness import PROGRAMS, ROOT, Row, Sandbox, in_turns, require, spelled
+from ktool.units import format_size
 
 _SIZES = 100_000, 10_000
 
@@ -24,12 +24,10 @@ def large_stores(folder: Path) -> Iterator[Row]:
         lambda: small.python(program, "look-up", seed.store, small.store, _SIZES[1]).last_line,
     )
     ours, peer = map(statistics.median, runs)
-    yield Row(
-        "A lookup at 100,000 entries; at 10,000", *map(format_duration, (ours, peer)), f"{ours / peer:.2f}x the time"
-    )
+    yield Row("A lookup at 100,000 entries; at 10,000", *map(spelled, (ours, peer)), f"{ours / peer:.2f}x the time")
 
     for words in (["ls"], ["ls", "--json"], ["verify"], ["prune", "--max-size", "0"]):
         big, little = (sandbox.ktool("cache", *words) for sandbox in sandboxes)
         result = f"{big.seconds / little.seconds:.1f}x the time, {format_size(big.peak_memory)}"
-        times = map(format_duration, (big.seconds, little.seconds))
+        times = map(spelled, (big.seconds, little.seconds))
         yield Row(f"`cache {' '.join(words)}` at 100,000 entries; at 10,000", *times, result)

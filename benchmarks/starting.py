@@ -13,9 +13,9 @@ from benchmarks.harness import (
     in_turns,
     median_seconds,
     speed_row,
+    spelled,
     warm_imports,
 )
-from ktool.units import format_duration
 
 
 def light_commands(folder: Path) -> Iterator[Row]:
@@ -32,7 +32,7 @@ def plain_child(folder: Path) -> Iterator[Row]:
     served, stock = Sandbox(folder), Sandbox(folder)
     served.serve_from_now_on()
     ours, peer = map(median_seconds, in_turns(101, lambda: served.python("-c", ""), lambda: stock.python("-c", "")))
-    times = map(format_duration, (ours, peer))
+    times = map(spelled, (ours, peer))
     yield Row("Start of a Python child that never imports triton; stock", *times, f"{(ours - peer) * 1000:+.1f} ms")
 
 
@@ -56,4 +56,4 @@ def steady_launch(folder: Path) -> Iterator[Row]:
     stock.python(program)
     runs = in_turns(5, lambda: served.serve(program), lambda: stock.python(program))
     ours, peer = (statistics.median(run.last_line for run in side) for side in runs)
-    yield Row("A launch in steady state; stock", *map(format_duration, (ours, peer)), f"{ours / peer - 1:+.1%}")
+    yield Row("A launch in steady state; stock", *map(spelled, (ours, peer)), f"{ours / peer - 1:+.1%}")

@@ -17,10 +17,10 @@ from benchmarks.harness import (
     median_seconds,
     require,
     speed_row,
+    spelled,
     warm_imports,
 )
 from benchmarks.searching import recorded_times
-from ktool.units import format_duration
 
 _MATMUL = WORKLOADS / "matmul.py"
 _FLA_MODULES = "torch", "fla.ops.delta_rule", "fla.ops.gla"
@@ -68,7 +68,7 @@ def tune_wide_space(folder: Path) -> Iterator[Row]:
             sum(entry.get("consumer") == "jit" for entry in sandbox.ktool("cache", "ls", "--json").json["entries"])
         )
         seconds.append(run.seconds)
-    work = f"Winners of 960 configs, {max(compiled)} compiled, in {format_duration(max(seconds))} at most"
+    work = f"Winners of 960 configs, {max(compiled)} compiled, in {spelled(max(seconds))} at most"
     yield _quality_row(f"{work}; the recorded exhaustive best", Sandbox(folder), pairs)
 
 
