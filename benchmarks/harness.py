@@ -65,6 +65,7 @@ class Sandbox:
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(ambient)}
         self.environment |= {
             "KTOOL_CACHE_DIR": str(self.store),
+            "KTOOL_NO_LOCK": "1",  # or one run would start from the winners of the last
             "TRITON_CACHE_DIR": str(self.folder / "triton"),
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
         }

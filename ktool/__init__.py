@@ -8,6 +8,7 @@ from __future__ import annotations
 # Each served process imports this file at start-up, so it does without `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from os import PathLike
     from typing import Any
 
@@ -15,15 +16,21 @@ __all__ = ["best_config", "enable"]
 __version__ = "0.1.0"
 
 
-def enable(cache_dir: str | PathLike[str] | None = None, *, lend: float | None = None, graphs: bool = False) -> None:
+def enable(
+    cache_dir: str | PathLike[str] | None = None,
+    *,
+    layers: Iterable[str | PathLike[str]] = (),
+    lend: float | None = None,
+    graphs: bool = False,
+) -> None:
     """Serve binaries and winners to this process and its children, as `ktool run` does.
 
     Call it before the first kernel runs. The store is `cache_dir`, else the one the command line would use.
-    `lend` and `graphs` are as `--lend` and `--graphs` of `ktool run`.
+    `layers`, `lend` and `graphs` are as `--layer`, `--lend` and `--graphs` of `ktool run`.
     """
     from ktool.serve.environment import enable
 
-    enable(cache_dir, lend, graphs)
+    enable(cache_dir, layers, lend, graphs)
 
 
 def best_config(kernel: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any] | None:

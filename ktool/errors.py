@@ -21,10 +21,24 @@ class InputError(KtoolError):
     exit_code = 2
 
 
+class OutOfDateError(KtoolError):
+    """What was tuned is no longer what is asked for."""
+
+    exit_code = EXIT_OUT_OF_DATE
+
+
 class NoGpuError(KtoolError):
     """The job needs a GPU and there is none."""
 
     exit_code = 4
+
+
+class ForeignBuildError(KtoolError):
+    """Another machine was given work, and has another build of Triton."""
+
+
+class DismissedError(KtoolError):
+    """The job is ending, so what a thread was waiting for will not come. Nothing is to be concluded from that."""
 
 
 class DamageError(KtoolError):

@@ -31,6 +31,7 @@ class Launch:
     types: dict[str, str] = field(default_factory=dict)  # scalar types that no Python value would be given
     checks: Checks = field(default_factory=Checks)
     place: str = ""  # where it was declared, for messages
+    is_declared: bool = False  # by a manifest or the flags, and not made by a program
 
 
 class Declared(Protocol):

@@ -9,6 +9,7 @@ from typing import Any
 from ktool.errors import InputError
 
 STORE_VARIABLE = "KTOOL_CACHE_DIR"
+LAYERS_VARIABLE = "KTOOL_LAYERS"
 SERVE_VARIABLE = "KTOOL_SERVE"
 GRAPHS_VARIABLE = "KTOOL_GRAPHS"
 RETUNE_VARIABLE = "KTOOL_RETUNE"  # set by `autotune`, to which winners it will find anew: "unchecked" or "all"

@@ -46,6 +46,9 @@ class Target:
     def capability(self) -> tuple[int, int]:
         return divmod(int(self.name[3:] if self.backend == "cuda" else self.name[3:-1]), 10)
 
+    def includes(self, gpu: "Target") -> bool:
+        return gpu.name == self.name and (self.any_model or gpu.device == self.device)
+
 
 def target_name(arch: int | str) -> str:
     """The name of the target that Triton calls `arch`."""

@@ -34,6 +34,7 @@ class Variant:
     environment: dict[str, str]
     toolchain: dict[str, str]
     twin: str = ""  # before Triton 3.8, a digest of all that the key covers but the order in which it hashed callees
+    kernel_key: str = ""  # Triton's digest of the kernel alone, by which it names its file of timings
 
     @property
     def identity(self) -> tuple[str, str]:

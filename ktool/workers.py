@@ -17,9 +17,9 @@ import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from ktool.errors import KtoolError
+from ktool.errors import DismissedError, KtoolError
 from ktool.settings import SERVE_VARIABLE, WORKER_VARIABLE
 from ktool.units import format_duration
 
@@ -34,6 +34,16 @@ class WorkerLostError(KtoolError):
     def __init__(self, cause: str, *, timed_out: bool = False) -> None:
         super().__init__(cause)
         self.timed_out = timed_out
+
+
+class Callee(Protocol):
+    """A worker, on this machine or another."""
+
+    def call(
+        self, method: str, *args: Any, timeout: float | None = None, answer: Callable[[Any], Any] | None = None
+    ) -> Any: ...
+
+    def kill(self) -> None: ...
 
 
 class Crew:
@@ -53,7 +63,7 @@ class Crew:
         with self._lock:
             self._dismissed = True
         for worker in self._workers:
-            worker.kill()
+            worker.dismiss()
         self._folder.cleanup()
 
     def start(
@@ -66,7 +76,7 @@ class Crew:
         """
         with self._lock:
             if self._dismissed:
-                raise WorkerLostError("was stopped")
+                raise DismissedError
             log = self.scratch / f"{len(self._workers)}.log" if logged else None
             # Nothing that a worker makes up or half finishes may reach the user's own caches.
             private = {
@@ -87,7 +97,7 @@ class Worker:
         self, service: str, args: tuple[Any, ...], environment: dict[str, str], preload: str, log: Path | None
     ) -> None:
         context = _context(preload)
-        self._log, self._is_killed = log, False
+        self._log, self._is_killed, self._is_dismissed = log, False, False
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, service, args, environment, log))
         self._process.start()
@@ -117,6 +127,8 @@ class Worker:
             if self._pipe.poll(timeout and max(timeout - spent, 0)):
                 return self._pipe.recv()
         except (EOFError, OSError):
+            if self._is_dismissed:
+                raise DismissedError from None
             self._process.join(1)
             code = self._process.exitcode
             self.kill()
@@ -135,6 +147,10 @@ class Worker:
     @property
     def is_alive(self) -> bool:
         return not self._is_killed and bool(self._process.is_alive())
+
+    def dismiss(self) -> None:
+        self._is_dismissed = True
+        self.kill()
 
     def kill(self) -> None:
         """End the worker and whatever it started."""

@@ -69,6 +69,7 @@ class Ktool:
             "TRITON_CACHE_DIR": str(folder / "triton"),
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
             "FLAGGEMS_CACHE_DIR": str(folder / "flaggems"),
+            "KTOOL_NO_LOCK": "1",  # the manifests under tests/data share their folders
             "XDG_CACHE_HOME": str(folder / "xdg"),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(PROGRAMS), str(CASES), os.environ.get("PYTHONPATH")])),
         }
@@ -87,6 +88,14 @@ class Ktool:
 
     def compile(self, *args, **options):
         return self("compile", *args, "--json", **options).json["variants"]
+
+    def pretend(self, gpus="h100"):
+        """From now on `autotune` sees these GPUs, and keeps a lock file. See programs/pretend_gpus.py."""
+        self.environment.pop("KTOOL_NO_LOCK", None)
+        self.environment.pop("CUDA_VISIBLE_DEVICES", None)
+        self.environment["PYTHONPATH"] = os.pathsep.join([str(DATA / "pretending"), self.environment["PYTHONPATH"]])
+        self.environment["TEST_GPUS"] = gpus
+        return self
 
     def entries(self, *filters):
         return self("cache", "ls", "--json", *filters).json["entries"]

@@ -1,9 +1,11 @@
 """Records and plans for tests that need no compiler."""
 
+from dataclasses import replace
+
 from conftest import H100
 
 from ktool.digests import digest
-from ktool.store.records import Binary, Problem, Winner
+from ktool.store.records import HOST, MODULE, Artifact, Binary, Problem, Winner
 from ktool.variants import Variant
 
 PROBLEM = Problem("add", "source", "text", {"n": 1024}, "space")
@@ -33,7 +35,23 @@ def put_binary(store, block, **options):
     return store.put_binary(Binary(made, {"BLOCK": block}), files)
 
 
-def put_winner(store, block):
-    winner = Winner(PROBLEM, "sm_90", H100, {"BLOCK": block, "num_warps": 4}, "reference", 10.0, 0.1)
+def put_winner(store, block, **changes):
+    winner = replace(
+        Winner(PROBLEM, "sm_90", H100, {"BLOCK": block, "num_warps": 4}, "reference", 10.0, 0.1), **changes
+    )
     store.put_winner(winner)
     return winner
+
+
+def put_module(store):
+    store.put_artifact(Artifact(MODULE, "cuda_utils", HOST, "x86_64", digest("module")), b"\x7fELF")
+
+
+def files_of(folder):
+    """All that a store holds, to the byte."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in paths
+        if "work" not in path.relative_to(folder).parts
+    }

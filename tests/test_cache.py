@@ -33,7 +33,7 @@ def store(ktool):
         (put_binary(store, 1024, kernel="mul"), 5),
     ]
     for record, days in aged:
-        os.utime(store.path(record), (0, time.time() - days * DAY - 60))
+        os.utime(store.own.path(record), (0, time.time() - days * DAY - 60))
     return store
 
 
@@ -86,14 +86,17 @@ def test_where_the_store_is(ktool):
 )
 def test_prune(ktool, store, flags, removed):
     assert pruned(ktool, "--dry-run", *flags) == removed
-    assert len(list(store.record_paths())) == 8
+    assert len(list(store.own.record_names())) == 8
     assert pruned(ktool, *flags) == removed
     assert (verify(store).checked, verify(store).damage) == (8 - len(removed), [])
 
 
 def test_max_size_removes_the_least_recently_used_and_no_more(ktool, store):
     def size():
-        return sum(path.stat().st_size for path in (*store.record_paths(), *store.blob_paths()))
+        return sum(
+            path.stat().st_size
+            for path in (*map(store.root.joinpath, store.own.record_names()), *store.own.blob_paths())
+        )
 
     limit = size() - 1
     store.touch(next(binary for binary in store.binaries("add") if binary.config == {"BLOCK": 128}))
@@ -102,7 +105,7 @@ def test_max_size_removes_the_least_recently_used_and_no_more(ktool, store):
 
 
 def test_prune_sweeps_old_leftovers_and_nothing_of_anyone_elses(store, tmp_path):
-    orphan, notes = store.blob_path("0" * 64 + ".cubin"), store.root / "blobs" / "00" / "notes.txt"
+    orphan, notes = store.own.blob_path("0" * 64 + ".cubin"), store.root / "blobs" / "00" / "notes.txt"
     outside = tmp_path / "outside" / ("1" * 64 + ".cubin")
     for path in (orphan, notes, outside):
         path.parent.mkdir(exist_ok=True)
@@ -111,7 +114,7 @@ def test_prune_sweeps_old_leftovers_and_nothing_of_anyone_elses(store, tmp_path)
     prune(store, Policy(Selection()), now=time.time() + 3500)
     assert orphan.exists()
     prune(store, Policy(Selection(), everything=True), now=time.time() + 3700)
-    assert (list(store.blob_paths()), notes.exists(), outside.exists()) == ([], True, True)
+    assert (list(store.own.blob_paths()), notes.exists(), outside.exists()) == ([], True, True)
 
 
 DAMAGE = {
@@ -127,7 +130,7 @@ DAMAGE = {
 def test_any_damage_is_noticed_and_repaired(tmp_path, part, damage):
     store = Store(tmp_path)
     binary = put_binary(store, 64)
-    path = store.path(binary) if part == "record" else store.blob_path(binary.files[part])
+    path = store.own.path(binary) if part == "record" else store.own.blob_path(binary.files[part])
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
     with pytest.raises(DamageError):
         store.read_files(store.binary(binary.variant))
@@ -137,7 +140,7 @@ def test_any_damage_is_noticed_and_repaired(tmp_path, part, damage):
 
 def test_verify_exits_1_until_the_damage_is_repaired(ktool, store):
     ktool("cache", "verify")
-    next(path for path in store.blob_paths() if path.suffix == ".cubin").unlink()
+    next(path for path in store.own.blob_paths() if path.suffix == ".cubin").unlink()
     assert "no such file" in ktool("cache", "verify", code=1).out
     ktool("cache", "verify", "--repair")
     assert ktool("cache", "verify", "--json").json == {"checked": 7, "damage": [], "repaired": False}
@@ -147,7 +150,7 @@ def test_a_newer_format_is_refused_untouched(ktool, store):
     (store.root / "format").write_text("ktool store 2\n")
     for command in (["ls"], ["prune", "--all"], ["verify", "--repair"]):
         assert "Upgrade ktool" in ktool("cache", *command, code=2).err
-    assert len(list(store.record_paths())) == 8
+    assert len(list(store.own.record_names())) == 8
 
 
 def test_the_journal_never_unpickles(tmp_path):

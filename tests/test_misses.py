@@ -228,7 +228,7 @@ def test_what_is_never_lent(lender):
     store.put_winner(replace(winner, config=winner.config | {"BLOCK": 256}))
     pruned = [768, "float32", 128]
     assert at_sizes(lender, pruned, flags=["--lend", "2"]).report["loans"] == []
-    store.path(winner).unlink()
+    store.own.path(winner).unlink()
     store.put_winner(replace(winner, problem=replace(winner.problem, constants={"CAUSAL": True})))
     assert at_sizes(lender, 800, flags=["--lend", "2"]).report["loans"] == []
     assert "factor of 1 or more" in lender("run", "--lend", "0.5", "--", sys.executable, code=2).err

@@ -1,17 +1,20 @@
 """Compiling one variant. This runs in workers, forked from a server that has imported this module."""
 
 import gc
+import os
 import pickle
 from typing import Any
 
 from ktool.build.plans import Compiled, Duplicate, Order, Shown
 from ktool.compat import binaries, diagnosis, listeners
 from ktool.compat.pipeline import FrontEnd, Pipeline, is_ordinary
-from ktool.compat.requests import Request, request_made_by, triton_build
+from ktool.compat.requests import Request, request_made_by, toolchain_for, triton_build
 from ktool.compat.standin import adopt_environment, gpu_target, stand_in_for
+from ktool.compat.variables import is_compiler_setting
 from ktool.digests import digest
-from ktool.errors import describe
+from ktool.errors import ForeignBuildError, describe
 from ktool.serve.judging import judge
+from ktool.serve.reasons import toolchain_differences
 from ktool.store.records import FAILED, Binary, Verdict
 from ktool.workers import ask_parent, in_a_fork, own_output
 
@@ -25,14 +28,18 @@ gc.freeze()
 class Compiler:
     def __init__(self) -> None:
         self._front_ends: dict[str, FrontEnd] = {}  # by family
+        self._local_environment = {name: value for name, value in os.environ.items() if not is_compiler_setting(name)}
 
     def compile(self, order: Order, has_siblings: bool) -> Compiled | Duplicate:
         """With `has_siblings`, more of its family are to come. Asks the parent whether to run the back end."""
         stand_in_for(order.target)
         target = gpu_target(order.target)
+        adopt_environment(self._local_environment | order.environment if order.is_remote else order.environment)
+        if order.is_remote:
+            _require_same_build(order)
         try:
-            source, options, environment = pickle.loads(order.payload)
-            adopt_environment(environment)
+            source, options = pickle.loads(order.payload)
+            options = binaries.with_own_libraries(options, order.triton_folder)
             request = request_made_by(lambda: binaries.compile_source(source, target, options))
         except Exception as error:
             return _failure(order, f"it could not be sent to a compiler: {describe(error)}")
@@ -50,6 +57,11 @@ class Compiler:
             return _compile_from(front_end, order, request)
         self._front_ends = dict([*self._front_ends.items(), (order.family, front_end)][-_FRONT_ENDS_KEPT:])
         return in_a_fork(lambda: _compile_from(front_end, order, request))
+
+
+def _require_same_build(order: Order) -> None:
+    if differences := list(toolchain_differences(toolchain_for(gpu_target(order.target)), order.variant.toolchain)):
+        raise ForeignBuildError("; ".join(differences))
 
 
 def _compile_from(front_end: FrontEnd, order: Order, request: Request) -> Compiled | Duplicate:

@@ -1,21 +1,23 @@
 """`ktool compile`: plan for each target, and build what the store lacks."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ktool.build.plans import Ahead, Candidate, Messages, Order, Plan, Planning, Shown
+from ktool.build.narrowing import WHOLE, Shard, winners_of
+from ktool.build.plans import Ahead, Candidate, Messages, Needs, Order, Plan, Planning, Shown
 from ktool.build.pool import CACHED, BuildOptions, Built, CompilePool
 from ktool.errors import KtoolError
 from ktool.launches import Declared
 from ktool.progress import Progress
-from ktool.store.records import FAILED
+from ktool.store.records import FAILED, SOURCE, Artifact
 from ktool.store.store import Store
+from ktool.targets import Target
 from ktool.units import count
 from ktool.variants import CONSUMERS, INDUCTOR, JIT
-from ktool.workers import NO_GPU, Crew, Worker, WorkerLostError
+from ktool.workers import NO_GPU, Callee, Crew, Worker, WorkerLostError
 
 _ACTIVITY = "Planning"
 
@@ -70,61 +72,86 @@ class BuildReport(Messages):
     outcomes: list[Outcome] = field(default_factory=list)  # one for each distinct variant
 
 
+@dataclass(frozen=True)
+class Planned:
+    """What came of an assignment."""
+
+    assignment: Assignment
+    plans: list[Plan]
+    needs: Needs
+    messages: Messages
+
+    @property
+    def target(self) -> Target:
+        return self.assignment.planning.target
+
+    @property
+    def inputs(self) -> Sequence[object]:
+        first = self.assignment.args[0]
+        return first if isinstance(first, Sequence) else [first]
+
+
 Submitted = list[tuple[Plan, list["Future[Built] | None"]]]
+
+# Given all that was planned, leaves the candidates that are to be built.
+Narrowing = Callable[[list[Planned]], list[Planned]]
 
 
 def build(
-    assignments: Sequence[Assignment], store: Store, options: BuildOptions, progress: Progress, winners_only: bool
+    assignments: Sequence[Assignment],
+    store: Store,
+    options: BuildOptions,
+    progress: Progress,
+    narrowing: Narrowing | None = None,
+    shard: Shard = WHOLE,
 ) -> BuildReport:
     report = BuildReport()
-    planners = ThreadPoolExecutor(options.jobs)
     with Crew() as crew, CompilePool(store, crew, options, progress) as pool:
 
-        def carry_out(assignment: Assignment) -> tuple[Submitted, Messages]:
-            submitted: Submitted = []
-            planner = assignment.start(crew)
-            # In these cases, what is to be built is known only when all is planned.
-            ahead = () if winners_only or assignment.planning.vary else assignment.consumers
+        def carry_out(assignment: Assignment) -> Planned:
+            def is_wanted_now(order: Order) -> bool:
+                """With --vary, the count is to be announced first."""
+                is_certain = not (narrowing or assignment.planning.vary)
+                return is_certain and order.variant.consumer in assignment.consumers and shard.has(order)
+
+            planner, plans = assignment.start(crew), []
             for consumer in assignment.consumers:
-                plans = plans_from(planner, consumer, pool, ahead)
-                for winner in () if options.dry_run else filter(None, (plan.imported for plan in plans)):
-                    if not any(store.winners_for(winner.problem, winner.device)):
-                        store.put_winner(winner)
-                plans = [_winners_of(plan, store) for plan in plans] if winners_only else plans
-                if assignment.planning.vary and plans:
-                    progress.announce(_count_of_other_sizes(plans))
-                submitted += [submit(pool, plan) for plan in plans]
+                found = plans_from(planner, consumer, pool, is_wanted_now)
+                if assignment.planning.vary and found:
+                    progress.announce(_count_of_other_sizes(found))
+                pool.submit(order for plan in found for order in plan.orders if shard.has(order) and not narrowing)
+                plans += found
                 progress.advance(_ACTIVITY)
-            messages = planner.call("messages")
+            needs, messages = planner.call("needs"), planner.call("messages")
             planner.kill()
-            return submitted, messages
+            if not (plans or messages.errors):
+                messages.warnings.append(f"{assignment.args[0]} has no kernel for that --consumer.")
+            return Planned(assignment, plans, needs, messages)
 
         progress.expect(_ACTIVITY, sum(len(assignment.consumers) for assignment in assignments))
-        for assignment, (submitted, messages) in zip(assignments, planners.map(carry_out, assignments), strict=True):
-            collect(report, submitted, inductor_is_optional=assignment.inductor_is_optional)
-            report.add(messages)
-            if not (submitted or messages.errors):
-                report.add(Messages(warnings=[f"{assignment.args[0]} has no kernel for that --consumer."]))
+        planned = list(ThreadPoolExecutor(options.jobs).map(carry_out, assignments))
+        planned = narrowing(planned) if narrowing else planned
+        for plan in () if options.dry_run else (plan for part in planned for plan in part.plans):
+            _keep_choices(plan, store)
+        shares = [[submit(pool, shard.part_of(plan)) for plan in part.plans] for part in planned]
+        for part, submitted in zip(planned, shares, strict=True):
+            collect(report, submitted, inductor_is_optional=part.assignment.inductor_is_optional)
+            report.add(part.messages)
     return report
 
 
-def _winners_of(plan: Plan, store: Store) -> Plan:
-    """A launch that has no winner keeps all its configs, since the program will want them all."""
+def winners_only(store: Store) -> Narrowing:
+    return lambda planned: [replace(part, plans=[winners_of(plan, store) for plan in part.plans]) for part in planned]
+
+
+def _keep_choices(plan: Plan, store: Store) -> None:
+    """A winner that the input brought, and the text of a module that has one, which `cache install` needs."""
     problem, target = plan.problem, plan.target
-    winners = [
-        winner
-        for winner in filter(None, [plan.imported, *store.winners(problem.kernel)])
-        if (winner.key, winner.target) == (problem.key_on(winner.device), target.name)
-        and (target.any_model or winner.device == target.device)
-    ]
-    narrowed = plan.only(*(winner.config for winner in winners))
-    if narrowed.candidates or len(plan.candidates) == 1:
-        return narrowed if narrowed.candidates else plan
-    device = target.name if target.any_model else target.device
-    return replace(
-        plan,
-        note=f"it has no winner{problem.label and ' for '}{problem.label} on {device}, so all its configs are built",
-    )
+    if plan.imported and not any(store.winners_for(problem, plan.imported.device)):
+        store.put_winner(plan.imported)
+    if plan.module and any(store.winners_for(problem, target.device)):
+        source = Artifact(SOURCE, problem.kernel, target.name, target.device, problem.source)
+        store.put_artifact(source, plan.module.encode(), replace=False)
 
 
 def _count_of_other_sizes(plans: list[Plan]) -> str:
@@ -136,14 +163,17 @@ def _count_of_other_sizes(plans: list[Plan]) -> str:
 
 
 def plans_from(
-    planner: Worker, consumer: str, pool: CompilePool | None = None, ahead: Sequence[str] = ()
+    planner: Callee,
+    consumer: str,
+    pool: CompilePool | None = None,
+    is_wanted: Callable[[Order], bool] = lambda order: False,
 ) -> list[Plan]:
-    """The variants of the consumers in `ahead` are built as the planner comes upon them."""
+    """The variants that `is_wanted` passes are built as the planner comes upon them."""
 
     def answer(message: Ahead | list[Order]) -> list[Shown | None]:
         if isinstance(message, Ahead):
             if pool:
-                pool.submit(order for order in message.orders if order.variant.consumer in ahead)
+                pool.submit(filter(is_wanted, message.orders))
             return []
         # The user's hooks are waiting to see these.
         return [pool.shown(future.result()) for future in pool.submit(message)] if pool else [None] * len(message)
@@ -174,7 +204,7 @@ def collect(report: BuildReport, submitted: Submitted, *, inductor_is_optional: 
         outcomes = [Outcome(plan, c, f.result() if f else None) for c, f in zip(plan.candidates, futures, strict=True)]
         if plan.note:
             report.notes.append(f"{plan.title}: {plan.note}.")
-        if all(outcome.reason for outcome in outcomes) and not plan.is_extra:
+        if outcomes and all(outcome.reason for outcome in outcomes) and not (plan.is_extra or plan.is_partial):
             if plan.consumer == INDUCTOR and inductor_is_optional:
                 if plan.title not in broken:
                     note = f"{plan.problem.kernel} is built for the JIT only. Under torch.compile: {outcomes[0].reason}"

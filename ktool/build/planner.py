@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ktool.build.plans import Ahead, Candidate, Messages, Order, Plan, Planning
+from ktool.build.plans import Ahead, Candidate, Messages, Needs, Order, Plan, Planning
 from ktool.build.sizes import at_other_sizes, integer_parameters
-from ktool.build.space import Space
+from ktool.build.space import Space, describe_arguments
 from ktool.compat import kernels, listeners
 from ktool.compat.asking import request_for
 from ktool.compat.closure import Closure
@@ -20,7 +20,7 @@ from ktool.compat.recipes import Called, RecipeWriter
 from ktool.compat.requests import Request
 from ktool.compat.standin import stand_in_for
 from ktool.compat.transport import pack
-from ktool.compat.versions import hip_keys_depend_on_install_path
+from ktool.compat.versions import hip_keys_depend_on_install_path, triton_folder
 from ktool.digests import digest
 from ktool.errors import InputError, KtoolError, describe, failure_in_user_code, suggest
 from ktool.launches import Declared, Launch
@@ -36,6 +36,7 @@ class Planner:
         self._integers: set[str] = set()
         self._orders: dict[tuple[str, str], Order] = {}
         self._unannounced: dict[tuple[str, str], Request] = {}
+        self._last_environment: dict[str, str] = {}
         self._recipes = RecipeWriter()
 
     @property
@@ -97,8 +98,8 @@ class Planner:
         note = ""
         if types := ", ".join(f"{name} as {kind}" for name, kind in space.launch.types.items()):
             note = f"the JIT does not pass {types} unless the parameter is annotated so, and may never ask for this"
-        launch, setup = space.launch, digest(space.description(), grids)
-        return Plan(space.problem, launch.label, self._target, JIT, candidates, setup, bool(launch.configs), note)
+        setup = digest(space.description(), grids)
+        return replace(self._plan_of(space, JIT, candidates), setup=setup, note=note)
 
     def for_inductor(self, space: Space) -> Plan:
         from ktool.compat.inductor_planning import requests_under_torch_compile, short_reason
@@ -112,7 +113,14 @@ class Planner:
             candidates = [self._among(requests, space, index, originals) for index in range(len(space.configs))]
         except Exception as error:
             candidates = [Candidate(config, refusal=short_reason(error)) for config in space.configs]
-        return Plan(space.problem, space.launch.label, self._target, INDUCTOR, candidates)
+        return self._plan_of(space, INDUCTOR, candidates)
+
+    def _plan_of(self, space: Space, consumer: str, candidates: list[Candidate]) -> Plan:
+        launch = space.launch
+        plan = Plan(space.problem, launch.label, self._target, consumer, candidates, "", bool(launch.configs))
+        return replace(
+            plan, declared_arguments=digest(describe_arguments(space.arguments)) if launch.is_declared else ""
+        )
 
     def candidate(
         self, request: Request, config: Config, originals: Sequence[Any] = (), call: Called | None = None
@@ -120,7 +128,7 @@ class Planner:
         variant = request.variant
         if variant.identity not in self._orders:
             try:
-                payload = pack((request.source, vars(request.options), dict(os.environ)), request.closure)
+                payload = pack((request.source, vars(request.options)), request.closure)
             except Exception as error:
                 return Candidate(config, refusal=f"it reads something that cannot go to a compiler: {describe(error)}")
             places = original_places(request.closure.functions, originals)
@@ -136,10 +144,18 @@ class Planner:
                 is_watched,
                 request.family,
                 _effort(request),
+                self._environment(),
+                str(triton_folder()),
             )
             if is_watched:
                 self._unannounced[variant.identity] = request
         return Candidate(config, self._orders[variant.identity])
+
+    def _environment(self) -> dict[str, str]:
+        """One object for as long as it stays the same, since every order has it."""
+        if self._last_environment != os.environ:
+            self._last_environment = dict(os.environ)
+        return self._last_environment
 
     def _among(self, requests: list[Request], space: Space, index: int, originals: Sequence[Any]) -> Candidate:
         config, call = space.configs[index], space.call(index)
@@ -179,3 +195,6 @@ class DeclaredPlanner:
 
     def messages(self) -> Messages:
         return Messages(warnings=self._planner.warnings())
+
+    def needs(self) -> Needs:
+        return Needs()

@@ -30,6 +30,22 @@ class Messages:
 
 
 @dataclass(frozen=True)
+class Need:
+    """A script's autotuner would have timed these."""
+
+    problem: Problem
+    configs: list[Config]
+
+
+@dataclass
+class Needs:
+    """The choices that a script would make on a GPU, as far as its plans do not show them."""
+
+    winners: list[Need] = field(default_factory=list)
+    timings: list[str] = field(default_factory=list)  # operators, where the store has none of Inductor's
+
+
+@dataclass(frozen=True)
 class Order:
     """A variant, with all that a compiler in another process needs to build it."""
 
@@ -43,6 +59,9 @@ class Order:
     is_watched: bool = False  # the user's hooks want its intermediate code
     family: str = ""  # the same for variants that differ only in options, and so mostly have the same TTIR
     effort: float = 0  # a guess at how long it compiles, beside other orders
+    environment: dict[str, str] = field(default_factory=dict)  # the planner's, with what user code has set
+    triton_folder: str = ""  # the planner's
+    is_remote: bool = False  # it goes to another machine, and `environment` has only what the compiler needs
 
     def in_users_terms(self, reason: str) -> str:
         place, separator, rest = reason.partition(": ")
@@ -108,6 +127,9 @@ class Plan:
     note: str = ""
     is_extra: bool = False  # no input has this launch; another size would
     imported: Winner | None = None  # the input says that this config won
+    declared_arguments: str = ""  # digest of their descriptions, if a manifest or the flags declare the launch
+    is_partial: bool = False  # other shards have the rest of its candidates
+    module: str = ""  # the text, if the kernel is a module of Inductor's
 
     def only(self, *configs: Config | None) -> "Plan":
         return replace(self, candidates=[candidate for candidate in self.candidates if candidate.config in configs])

@@ -3,29 +3,28 @@
 import contextlib
 import heapq
 import itertools
-import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from ktool.build.compilers import Compilers, LocalCompilers
 from ktool.build.plans import Compiled, Duplicate, Order, Shown
 from ktool.build.sharing import BackEnds, Original
 from ktool.errors import DamageError
 from ktool.progress import Progress
 from ktool.store.journal import Journal
-from ktool.store.records import FAILED, Binary, Verdict
+from ktool.store.records import Binary
 from ktool.store.store import Store
-from ktool.workers import NO_GPU, Crew, Worker, WorkerLostError, start_fork_server
+from ktool.workers import Crew
 
 COMPILED = "compiled"
 CACHED = "cached"
 PLANNED = "planned"
 
 _ACTIVITY = "Compiling"
-_COMPILER = "ktool.build.compiler"
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class BuildOptions:
     jobs: int
     timeout: float  # for one variant
     dry_run: bool = False
+    cluster: Compilers | None = None  # in place of this machine's
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,13 @@ class _Job:
 
 
 class CompilePool:
-    """Each thread waits on a compiler process of its own, so a crash or a hang costs that one variant."""
-
     def __init__(self, store: Store, crew: Crew, options: BuildOptions, progress: Progress) -> None:
-        self.jobs = options.jobs
-        self._store, self._crew, self._options, self._progress = store, crew, options, progress
-        self._threads = ThreadPoolExecutor(options.jobs)
+        self._compilers = options.cluster or LocalCompilers(crew, options.jobs, options.timeout)
+        self.jobs = self._compilers.slots
+        self._store, self._options, self._progress = store, options, progress
+        self._threads = ThreadPoolExecutor(self.jobs)
         self._journal = Journal(store)
         self._back_ends = BackEnds(self._journal)
-        self._idle: list[Worker] = []
         self._futures: dict[tuple[str, str], Future[Built]] = {}
         self._queue: list[_Job] = []
         self._queued: Counter[str] = Counter()  # by family
@@ -76,7 +74,7 @@ class CompilePool:
 
     def __enter__(self) -> Self:
         if not self._options.dry_run:
-            start_fork_server(_COMPILER)
+            self._compilers.prepare()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -139,7 +137,9 @@ class CompilePool:
             return is_first
 
         try:
-            result = self._call_compiler(job.order, claim)
+            # Siblings in a short queue are about to go to other compilers.
+            has_siblings = self._queued[job.order.family] > 0 and len(self._queue) >= self.jobs
+            result = self._compilers.compile(job.order, has_siblings, claim)
             if isinstance(result, Duplicate):
                 # The compiler is free for other work while the original is still being built.
                 self._back_ends.original(back_end).add_done_callback(
@@ -153,20 +153,6 @@ class CompilePool:
             if is_first:
                 self._back_ends.settle(back_end, original)
         job.future.set_result(built)
-
-    def _call_compiler(self, order: Order, claim: Callable[[str], bool]) -> Compiled | Duplicate:
-        worker = self._worker()
-        # Siblings in a short queue are about to go to other compilers.
-        has_siblings = self._queued[order.family] > 0 and len(self._queue) >= self.jobs
-        try:
-            result: Compiled | Duplicate = worker.call(
-                "compile", order, has_siblings, timeout=self._options.timeout, answer=claim
-            )
-        except WorkerLostError as lost:
-            verdict = Verdict(FAILED, _loss(order, lost, worker.output))
-            return Compiled(Binary(order.variant, order.config, verdict), {}, will_repeat=False)
-        self._idle.append(worker)
-        return result
 
     def _copy(self, job: _Job, duplicate: Duplicate, original: Original | None) -> None:
         with _failing(job):
@@ -200,12 +186,6 @@ class CompilePool:
             self._store.touch(binary)
         return binary
 
-    def _worker(self) -> Worker:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return self._crew.start(f"{_COMPILER}:Compiler", environment=NO_GPU, preload=_COMPILER, logged=True)
-
 
 @contextlib.contextmanager
 def _failing(job: _Job) -> Iterator[None]:
@@ -214,11 +194,3 @@ def _failing(job: _Job) -> Iterator[None]:
         yield
     except Exception as error:
         job.future.set_exception(error)
-
-
-def _loss(order: Order, lost: WorkerLostError, output: str) -> str:
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    complaints = [line for line in lines if re.search("error|assert|unreachable", line, re.IGNORECASE)]
-    said = "".join(f": {line[:300]}" for line in complaints[:1] or lines[-1:])
-    advice = ". --compile-timeout allows longer." if lost.timed_out else said
-    return order.in_users_terms(f"{order.place}: the compiler {lost}{advice}")

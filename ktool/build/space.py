@@ -1,5 +1,6 @@
 """A launch's configs, and the call that each one leads to. This runs in a worker."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -55,11 +56,14 @@ class Space:
     def configs(self) -> list[Config]:
         return [plain_values(self._values(config)) for config in self.live_configs]
 
-    @property
+    @functools.cached_property
     def problem(self) -> Problem:
-        if self.autotuner:
-            return autotuners_problem(self.autotuner, self.arguments)
-        return problem_of(self.launch.kernel, self.launch.key)
+        if not self.autotuner:
+            return problem_of(self.launch.kernel, self.launch.key)
+        own = []
+        with contextlib.suppress(Exception):  # a manifest's configs may be there because none of these fits
+            own = kernels.prune(self.autotuner, self.autotuner.configs, self.arguments)
+        return autotuners_problem(self.autotuner, self.arguments, own)
 
     def description(self) -> Any:
         """What a trial depends on, apart from the config and the tensors' contents."""

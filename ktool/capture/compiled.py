@@ -26,6 +26,7 @@ class CompiledPlanner:
         self, planner: Planner, target: Target, store: Store, messages: Messages, warn: Callable[[str], None]
     ) -> None:
         self._planner, self._target, self._store, self._messages, self._warn = planner, target, store, messages, warn
+        self.untimed: list[str] = []  # operators
         self._plans: list[Plan] = []
         self._imported: dict[int, Config] = {}
         self._waiting: dict[int, Any] = {}  # a kernel is planned at its first launch, so that its arguments are known
@@ -58,6 +59,7 @@ class CompiledPlanner:
     def recall(self, question: Question) -> dict[str, Any]:
         if (results := stored_timings(self._store, question, self._target.device)) is not None:
             return results
+        self.untimed.append(question.operator)
         self._warn(
             "Inductor chooses among kernels by timing them, so the GPU may want others than these. "
             "Run `ktool autotune` there once, and compile again with that store"
@@ -81,7 +83,10 @@ class CompiledPlanner:
                 config = inductor_tuners.live_config(winner.config, configs)
                 configs += [] if any(config is listed for listed in configs) else [config]
         candidates = [self._candidate(tuner, config, args) for config in configs]
-        return self._planner.announced(Plan(problem, "", target, INDUCTOR, candidates, imported=imported))
+        module = inductor_tuners.module_text(tuner) if len(configs) > 1 else ""
+        return self._planner.announced(
+            Plan(problem, "", target, INDUCTOR, candidates, imported=imported, module=module)
+        )
 
     def _candidate(self, tuner: Any, config: Any, args: Sequence[Any] | None) -> Candidate:
         values = inductor_tuners.config_values(config)

@@ -32,6 +32,9 @@ class Recording:
     modules: list[str]  # the kernels that torch.compile loaded
     is_cut_off: bool
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     def launches(self, target: Target, device: str) -> Iterator[Callable[[], Launch]]:
         from ktool.capture.replay import replay
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ktool import __version__
-from ktool.cli import autotune, cache, compile, doctor, output, repro, serve, targets
+from ktool.cli import autotune, cache, compile, doctor, install, output, repro, serve, shipping, targets
 from ktool.errors import EXIT_FAILED, KtoolError
 
 app = typer.Typer(
@@ -25,6 +25,11 @@ app.command("env")(serve.env)
 app.command("repro")(repro.repro)
 app.command("targets")(targets.targets)
 app.command("doctor")(doctor.doctor)
+cache.app.command("export")(shipping.export)
+cache.app.command("import")(shipping.import_)
+cache.app.command("install")(install.install)
+cache.app.command("push")(shipping.push)
+cache.app.command("pull")(shipping.pull)
 app.add_typer(cache.app, name="cache")
 
 

@@ -1,20 +1,24 @@
 """`ktool autotune`."""
 
+import os
 import time
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ktool.cli import options, output
+from ktool.cli import executors, options, output
 from ktool.errors import EXIT_FAILED, InputError, reading
-from ktool.settings import store_folder
-from ktool.store.store import Store
+from ktool.store.opening import open_store
+from ktool.targets import Target
 from ktool.units import count, format_duration
 from ktool.variants import format_key, format_values
 
 if TYPE_CHECKING:
     from ktool.inputs.gather import Work
-    from ktool.tune.job import TuneReport
+    from ktool.lock.places import Member
+    from ktool.tune.results import TuneReport
     from ktool.tune.search import Finding
 
 _ADVICE = "Give a `reference`, set `rtol` or `atol`, or list scratch outputs under `ignore`."
@@ -46,12 +50,21 @@ def autotune(
         bool, typer.Option("--interpret", help="Check the outputs in Triton's interpreter; store nothing.")
     ] = False,
     graphs: options.Graphs = False,
+    lock: options.LockFile = None,
+    no_lock: Annotated[
+        bool, typer.Option("--no-lock", envvar="KTOOL_NO_LOCK", help="Read and write no lock file.")
+    ] = False,
+    target: Annotated[
+        str | None, typer.Option("--target", "-t", metavar="GPU", help="Where there are several models, like h100.")
+    ] = None,
     jobs: options.Jobs = None,
+    executor: executors.Executor = executors.Name.local,
     trial_timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="When a launch counts as hung. Default: 20s; interpreted, 5m.")
     ] = None,
     compile_timeout: options.CompileTimeout = "10m",
     cache_dir: options.CacheDir = None,
+    layer: options.Layers = None,
     as_json: options.Json = False,
 ) -> None:
     """Find and store the fastest right config of each kernel, on this machine's GPU.
@@ -61,9 +74,9 @@ def autotune(
     ktool autotune ktool.toml --budget 5m
     ktool autotune kernels.py:add --size n=4096 --arg 'x=fp32[n]' --config BLOCK=256,1024 --grid 'cdiv(n, BLOCK)'
     """
-    from ktool.build.pool import BuildOptions
-    from ktool.capacity import default_jobs
     from ktool.inputs.gather import gather
+    from ktool.inputs.targets import resolve_targets
+    from ktool.lock import updating
     from ktool.tune.budget import UNLIMITED, Budget
     from ktool.tune.job import TuneOptions, tune
 
@@ -83,22 +96,43 @@ def autotune(
         )
     with reading("--budget"):
         limit = Budget.from_now(budget) if budget else UNLIMITED
-    settings = TuneOptions(
-        BuildOptions(jobs or default_jobs(), options.duration("--compile-timeout", compile_timeout)),
-        options.duration("--trial-timeout", trial_timeout or ("5m" if interpret else "20s")),
-        limit,
-        force,
-        graphs,
-    )
+    compile_limit = options.duration("--compile-timeout", compile_timeout)
+    trial_limit = options.duration("--trial-timeout", trial_timeout or ("5m" if interpret else "20s"))
+    wanted, *others = resolve_targets([target]) if target else [None]
+    if others or (wanted and not work.kernels):
+        raise InputError("-t names one GPU model, for declared kernels. CUDA_VISIBLE_DEVICES chooses a script's GPU.")
     if interpret:
-        _interpret(work, settings.trial_timeout, as_json)
+        _interpret(work, wanted, trial_limit, as_json)
         return
-    store = Store(store_folder(cache_dir, work.manifests))
-    with output.progress() as progress:
+    store = open_store(cache_dir, layer, work.manifests)
+    members = [] if no_lock and not lock else _lock_members(work, lock)
+    updating.seed(store, members)
+    with (
+        output.progress() as progress,
+        executors.running_on(executor, jobs, compile_limit, progress, work.kernels, store.root) as (build, nodes),
+    ):
+        settings = TuneOptions(build, trial_limit, limit, force, graphs, wanted)
+        if nodes and work.kernels:
+            from ktool.cluster.gpus import RayGpus
+
+            settings = replace(settings, cluster=RayGpus(nodes, work.kernels, wanted, store, trial_limit))
         report = tune(work.kernels, [*work.scripts, *work.traces], store, settings, progress)
+    for path in dict.fromkeys(member.path for member in members):
+        if not os.access(path.parent, os.W_OK):
+            output.warning(f"{path} cannot be written, so only the store has the winners. --lock names another file.")
+        elif updating.update(path, members, report):
+            output.say(f"Wrote {path}")
     _show(report, as_json, time.monotonic() - started)
     if any(finding.error for finding in report.findings):
         raise typer.Exit(EXIT_FAILED)
+
+
+def _lock_members(work: "Work", chosen: Path | None) -> "list[Member]":
+    from ktool.lock.places import members
+
+    if chosen and (chosen.is_dir() or not chosen.parent.is_dir() or not os.access(chosen.parent, os.W_OK)):
+        raise InputError(f"--lock {chosen}: this cannot be written. Name a file in a folder that exists.")
+    return members(work, chosen)
 
 
 def _show(report: "TuneReport", as_json: bool, seconds: float) -> None:
@@ -163,13 +197,13 @@ def _winner_row(winner: dict[str, Any]) -> tuple[object, ...]:
     return winner["kernel"], *described, *times, winner["checked"], len(winner["rejected"]), winner["status"]
 
 
-def _interpret(work: "Work", timeout: float, as_json: bool) -> None:
+def _interpret(work: "Work", wanted: Target | None, timeout: float, as_json: bool) -> None:
     from ktool.inputs.targets import resolve_targets
     from ktool.tune.interpret import interpret
 
     named = [target for group in work.groups for target in group.targets if target.lower() != "native"]
     with output.progress() as progress:
-        results = interpret(work.kernels, resolve_targets(named or ["sm_90"])[0], timeout, progress)
+        results = interpret(work.kernels, wanted or resolve_targets(named or ["sm_90"])[0], timeout, progress)
     checks = []
     for plan, tally in results:
         configs = {candidate.name: candidate.config for candidate in plan.candidates}

@@ -9,26 +9,16 @@ from typing import Annotated, Any
 
 import typer
 
-from ktool.cli import options, output
+from ktool.cli import filters, options, output
 from ktool.errors import EXIT_FAILED, reading
 from ktool.settings import store_folder
-from ktool.store.entries import Entry, Selection, find_entries, list_entries
+from ktool.store.entries import Entry, find_entries, list_entries
+from ktool.store.opening import open_store
 from ktool.store.store import Store
-from ktool.targets import parse_target
 from ktool.units import count, format_duration, format_size, parse_size
 from ktool.variants import format_key, format_values
 
-app = typer.Typer(help="Look into the store, check it and make it smaller.", no_args_is_help=True)
-
-
-class Kind(enum.StrEnum):
-    binary = "binary"
-    verdict = "verdict"
-    winner = "winner"
-    source = "source"
-    timing = "timing"
-    graph = "graph"
-    module = "module"
+app = typer.Typer(help="Look into the store, check it, make it smaller and ship it.", no_args_is_help=True)
 
 
 class Order(enum.StrEnum):
@@ -47,19 +37,16 @@ _SORT_KEYS: dict[Order, Callable[[Entry], Any]] = {
     Order.last_used: lambda entry: -entry.last_used,
 }
 
-Kernels = Annotated[list[str] | None, typer.Option("--kernel", "-k", metavar="NAME", help="Only this; * matches any.")]
-Targets = Annotated[list[str] | None, typer.Option("--target", "-t", metavar="TARGET", help="Only for this target.")]
-Kinds = Annotated[list[Kind] | None, typer.Option("--kind", help="Only entries of this kind.")]
-
 
 @app.command("ls")
 def list_command(
-    kernel: Kernels = None,
-    target: Targets = None,
-    kind: Kinds = None,
+    kernel: filters.Kernels = None,
+    target: filters.Targets = None,
+    kind: filters.Kinds = None,
     sort: Annotated[Order, typer.Option(help="The largest and the latest come first.")] = Order.kernel,
     reverse: Annotated[bool, typer.Option("--reverse", "-r", help="Turn the order round.")] = False,
     cache_dir: options.CacheDir = None,
+    layer: options.Layers = None,
     as_json: options.Json = False,
 ) -> None:
     """List the entries.
@@ -67,19 +54,21 @@ def list_command(
     \b
     ktool cache ls --kernel 'matmul*' -t sm_90 --sort size
     """
-    store, selection = Store(store_folder(cache_dir)), _selection(kernel, target, kind)
+    store, selection = open_store(cache_dir, layer), filters.selection(kernel, target, kind)
     entries = sorted((e for e, _ in list_entries(store) if selection.matches(e)), key=_SORT_KEYS[sort], reverse=reverse)
     if as_json:
         output.document({"entries": list(map(_as_json, entries))})
     else:
         _show_table(entries)
-        output.say(f"{_entries(len(entries))}, {format_size(sum(entry.size for entry in entries))}, in {store.root}")
+        folders = " and ".join(str(layer.root) for layer in store.layers)
+        output.say(f"{_entries(len(entries))}, {format_size(sum(entry.size for entry in entries))}, in {folders}")
 
 
 @app.command()
 def show(
     key: Annotated[str, typer.Argument(metavar="KEY", help="A key, or enough of its start to be unique.")],
     cache_dir: options.CacheDir = None,
+    layer: options.Layers = None,
     as_json: options.Json = False,
 ) -> None:
     """Show all that is known about an entry.
@@ -87,7 +76,7 @@ def show(
     \b
     ktool cache show 35ccd6c1
     """
-    details = [asdict(record) | _as_json(entry) for entry, record in find_entries(Store(store_folder(cache_dir)), key)]
+    details = [asdict(record) | _as_json(entry) for entry, record in find_entries(open_store(cache_dir, layer), key)]
     if as_json:
         output.document({"entries": details})
         return
@@ -141,9 +130,9 @@ def prune_command(
     older_than: Annotated[str | None, typer.Option(metavar="TIME", help="Remove what is unused for, say, 30d.")] = None,
     losers: Annotated[bool, typer.Option("--losers", help="Remove a tuned kernel's configs that won nothing.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Remove winners and their binaries too.")] = False,
-    kernel: Kernels = None,
-    target: Targets = None,
-    kind: Kinds = None,
+    kernel: filters.Kernels = None,
+    target: filters.Targets = None,
+    kind: filters.Kinds = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go.")] = False,
     cache_dir: options.CacheDir = None,
     as_json: options.Json = False,
@@ -158,7 +147,7 @@ def prune_command(
     with reading("--max-size"):
         size = None if max_size is None else parse_size(max_size)
     age = None if older_than is None else options.duration("--older-than", older_than)
-    policy = Policy(_selection(kernel, target, kind), size, age, losers, everything)
+    policy = Policy(filters.selection(kernel, target, kind), size, age, losers, everything)
     result = prune(Store(store_folder(cache_dir)), policy, dry_run=dry_run)
     if as_json:
         removed = list(map(_as_json, result.removed))
@@ -175,11 +164,6 @@ def prune_command(
         )
     verb = "Would remove" if dry_run else "Removed"
     output.say(f"{verb} {_entries(len(result.removed))}, {format_size(result.freed)}; {format_size(result.size)} left")
-
-
-def _selection(kernels: list[str] | None, targets: list[str] | None, kinds: list[Kind] | None) -> Selection:
-    names = [parse_target(word).name for spelling in targets or () for word in spelling.split(",")]
-    return Selection(kernels or (), names, [kind.value for kind in kinds or ()])
 
 
 def _entries(number: int) -> str:

@@ -1,23 +1,33 @@
 """`ktool compile`."""
 
+import contextlib
 import enum
+import functools
+import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ktool.cli import options, output
+from ktool.cli import executors, options, output
 from ktool.compat.versions import untested_version
-from ktool.errors import EXIT_FAILED
-from ktool.settings import store_folder
+from ktool.errors import EXIT_FAILED, InputError, reading
+from ktool.store.opening import open_store
 from ktool.store.store import Store
 from ktool.units import count, format_duration
 from ktool.variants import CONSUMERS, format_values
 
 if TYPE_CHECKING:
-    from ktool.build.job import BuildReport, Outcome
+    from ktool.build.job import BuildReport, Narrowing, Outcome
+    from ktool.inputs.assignments import Shares
+    from ktool.inputs.gather import Work
+
+    # The inputs by target, the store whose choices the planners go by, and what is left of their plans.
+    Scope = tuple[Shares, Store, Narrowing | None]
 
 _STATUSES = ("compiled", "cached", "planned", "unusable", "failed")
 _REASONS_SHOWN = 8
@@ -52,6 +62,12 @@ def compile_kernels(
         Tensors, typer.Option(help="Where a script's tensors live; meta allocates nothing.")
     ] = Tensors.cpu,
     winners_only: Annotated[bool, typer.Option("--winners-only", help="Build just the configs that have won.")] = False,
+    locked: Annotated[
+        bool,
+        typer.Option("--locked", help="Store the lock file's winners and build just those. Exit 3 if it is stale."),
+    ] = False,
+    lock: options.LockFile = None,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Build one part of the variants, like 2/8.")] = "1/1",
     vary: Annotated[
         list[str] | None,
         typer.Option(
@@ -74,8 +90,10 @@ def compile_kernels(
         Path | None, typer.Option(metavar="DIR", help="Write binaries, assembly and metadata here.")
     ] = None,
     jobs: options.Jobs = None,
+    executor: executors.Executor = executors.Name.local,
     compile_timeout: options.CompileTimeout = "10m",
     cache_dir: options.CacheDir = None,
+    layer: options.Layers = None,
     as_json: options.Json = False,
 ) -> None:
     """Build binaries for explicit targets. No GPU is needed.
@@ -83,13 +101,13 @@ def compile_kernels(
     \b
     ktool compile train.py -t h100,mi300x -- --steps 1
     ktool compile ktool.toml -t sm_90,gfx942
+    ktool compile --locked
     ktool compile kernels.py:add -t h100 --size n=1024,4096 --arg 'x=fp32[n]' --config BLOCK=256,1024
     """
     from ktool.build.emit import check_emit_folder
     from ktool.build.emit import emit as emit_files
     from ktool.build.job import build
-    from ktool.build.pool import BuildOptions
-    from ktool.capacity import default_jobs
+    from ktool.build.narrowing import Shard
     from ktool.inputs.assignments import assign
     from ktool.inputs.gather import gather
 
@@ -97,11 +115,14 @@ def compile_kernels(
     flags = {"sizes": size, "args": arg, "configs": config, "where": where, "grid": grid}
     flags |= {"inputs": inputs_function, "signature": signature, "expect": expect}
     work = gather(inputs or [], flags, module, context.obj)
-    store = Store(store_folder(cache_dir, work.manifests))
+    store = open_store(cache_dir, layer, work.manifests)
     consumers = [name for name in CONSUMERS if name in (consumer or ())]
     patterns = [pattern.strip() for listed in vary or () for pattern in listed.split(",")]
-    assignments = assign(work, target or [], consumers, patterns, tensors.value, store)
-    settings = BuildOptions(jobs or default_jobs(), options.duration("--compile-timeout", compile_timeout), dry_run)
+    timeout = options.duration("--compile-timeout", compile_timeout)
+    with reading("--shard"):
+        part = Shard.parse(shard)
+    if lock and not locked:
+        raise InputError("--lock names the file for --locked. Add that.")
     if emit:
         check_emit_folder(emit)
     if problem := untested_version():
@@ -111,8 +132,15 @@ def compile_kernels(
     for recording in work.recordings:
         if recording.is_cut_off:
             output.warning(f"{recording.path}: its last line is cut off, and is left out.")
-    with output.progress() as progress:
-        report = build(assignments, store, settings, progress, winners_only)
+    scope = (
+        _locked(work, target or [], lock, None if dry_run else store, is_whole=len(consumers) != 1)
+        if locked
+        else contextlib.nullcontext(_unlocked(work, target or [], store, winners_only))
+    )
+    with scope as (shares, choices, narrowing), output.progress() as progress:
+        assignments = assign(shares, consumers, patterns, tensors.value, choices)
+        with executors.running_on(executor, jobs, timeout, progress) as (settings, _):
+            report = build(assignments, store, replace(settings, dry_run=dry_run), progress, narrowing, part)
     if emit and not dry_run:
         emit_files(store, (outcome.built.binary for outcome in report.outcomes if outcome.built), emit)
     if as_json:
@@ -123,6 +151,30 @@ def compile_kernels(
     _show_messages(report, time.monotonic() - started)
     if report.errors:
         raise typer.Exit(EXIT_FAILED)
+
+
+def _unlocked(work: "Work", targets: list[str], store: Store, only_winners: bool) -> "Scope":
+    from ktool.build.job import winners_only
+    from ktool.inputs.assignments import groups_by_target
+
+    return groups_by_target(work, targets), store, winners_only(store) if only_winners else None
+
+
+@contextlib.contextmanager
+def _locked(
+    work: "Work", targets: list[str], file: Path | None, store: Store | None, *, is_whole: bool
+) -> "Iterator[Scope]":
+    from ktool.inputs.assignments import groups_by_target
+    from ktool.lock.places import NAME, members
+    from ktool.lock.restoring import Restoration
+
+    lock = Restoration(members(work, file, loose=Path(NAME)))
+    shares = lock.on_locked_models(groups_by_target(work, targets, lock.targets), need_all=bool(targets))
+    with tempfile.TemporaryDirectory(prefix="ktool-") as folder:
+        yield shares, lock.as_store(Path(folder)), functools.partial(lock.narrow, store=store, is_whole=is_whole)
+    for message in lock.warnings:
+        output.warning(message)
+    output.say(f"{lock.title} is up to date, with {count(lock.winners, 'winner')} for this")
 
 
 def _as_json(outcome: "Outcome") -> dict[str, Any]:

@@ -6,12 +6,11 @@ import typer
 
 from ktool.cli import options, output
 from ktool.errors import EXIT_FAILED
-from ktool.settings import store_folder
-from ktool.store.store import Store
+from ktool.store.opening import open_store
 from ktool.units import count
 
 
-def doctor(cache_dir: options.CacheDir = None, as_json: options.Json = False) -> None:
+def doctor(cache_dir: options.CacheDir = None, layer: options.Layers = None, as_json: options.Json = False) -> None:
     """Compare the store with this environment. Exit 1 if it would not serve here.
 
     \b
@@ -19,7 +18,7 @@ def doctor(cache_dir: options.CacheDir = None, as_json: options.Json = False) ->
     """
     from ktool.serve.doctor import PROBLEM, examine
 
-    found = examine(Store(store_folder(cache_dir)))
+    found = examine(open_store(cache_dir, layer))
     if as_json:
         output.document({"checks": list(map(asdict, found))})
     else:

@@ -12,6 +12,13 @@ CacheDir = Annotated[
     Path | None,
     Option(metavar="DIR", help="The store. Default: $KTOOL_CACHE_DIR, the manifest's cache_dir, or ~/.cache/ktool."),
 ]
+Layers = Annotated[
+    list[Path] | None,
+    Option("--layer", metavar="DIR", help="A read-only store to stand behind it. Default: those in $KTOOL_LAYERS."),
+]
+LockFile = Annotated[
+    Path | None, Option("--lock", metavar="FILE", help="The lock file. Default: ktool.lock beside the manifest.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Inputs = Annotated[
     list[str] | None,

@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from ktool.cli import options, output
-from ktool.settings import store_folder
-from ktool.store.store import Store
+from ktool.store.opening import open_store
 
 
 def repro(
     key: Annotated[str, typer.Argument(metavar="KEY", help="A variant's or a winner's key, or enough of its start.")],
     file: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
     cache_dir: options.CacheDir = None,
+    layer: options.Layers = None,
 ) -> None:
     """Write a script that compiles one variant, and launches it if there is a GPU. It does not need ktool.
 
@@ -23,7 +23,7 @@ def repro(
     from ktool.repro.finding import find_variant
     from ktool.repro.script import write_script
 
-    binary, recipe = find_variant(Store(store_folder(cache_dir)), key)
+    binary, recipe = find_variant(open_store(cache_dir, layer), key)
     script = write_script(binary, recipe)
     if file:
         file.write_text(script)

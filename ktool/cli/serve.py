@@ -1,9 +1,7 @@
 """`ktool run` and `ktool env`."""
 
-import enum
 import json
 import os
-import shlex
 import signal
 import subprocess
 import tempfile
@@ -15,21 +13,16 @@ import typer
 
 from ktool.capture.recording import start_recording
 from ktool.cli import options, output
+from ktool.cli.shells import Shell, ShellOption, export_line
 from ktool.errors import EXIT_OUT_OF_DATE, InputError
 from ktool.serve.environment import serving_variables
 from ktool.serve.report import EVENTS_VARIABLE, RECORD_VARIABLE, Report, read_report
-from ktool.settings import store_folder
-from ktool.store.store import Store
+from ktool.store.opening import open_store
 from ktool.units import count
 from ktool.variants import format_key
 
 _MISSES_SHOWN = 10
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-
-
-class Shell(enum.StrEnum):
-    sh = "sh"
-    fish = "fish"
 
 
 def run(
@@ -44,13 +37,14 @@ def run(
     lend: options.Lend = None,
     graphs: options.Graphs = False,
     cache_dir: options.CacheDir = None,
+    layer: options.Layers = None,
 ) -> None:
     """Run a program with binaries and winners from the store, and keep what it still compiles.
 
     \b
     ktool run --strict -- python train.py
     """
-    store = store_folder(cache_dir)
+    store = open_store(cache_dir, layer)
     variables = serving_variables(store, lend, graphs=graphs)
     for flag, path in (("--report", report_file), ("--record", record)):
         if path:
@@ -70,29 +64,26 @@ def run(
     _show(report)
     if strict and report.out_of_date:
         output.error(
-            f"--strict: {store} is out of date. Run `ktool compile` or `ktool autotune` for the kernels above."
+            f"--strict: {store.root} is out of date. Run `ktool compile` or `ktool autotune` for the kernels above."
         )
         raise typer.Exit(EXIT_OUT_OF_DATE)
     raise typer.Exit(code)
 
 
 def env(
-    shell: Annotated[Shell, typer.Option(help="Whose syntax to use; sh suits bash and zsh too.")] = Shell.sh,
+    shell: ShellOption = Shell.sh,
     lend: options.Lend = None,
     graphs: options.Graphs = False,
     cache_dir: options.CacheDir = None,
+    layer: options.Layers = None,
 ) -> None:
     """Print shell exports that have the effect of `ktool run`.
 
     \b
     eval "$(ktool env)"
     """
-    for name, value in serving_variables(Store(store_folder(cache_dir)).root, lend, graphs=graphs).items():
-        if shell is Shell.fish:
-            escaped = value.replace("\\", "\\\\").replace("'", "\\'")
-            print(f"set -gx {name} '{escaped}';")
-        else:
-            print(f"export {name}={shlex.quote(value)}")
+    for name, value in serving_variables(open_store(cache_dir, layer), lend, graphs=graphs).items():
+        print(export_line(name, value, shell))
 
 
 def _check_writable(flag: str, path: Path) -> None:

@@ -78,6 +78,14 @@ def localised(files: Mapping[str, bytes]) -> dict[str, bytes]:
     return {**files, "json": files["json"].replace(_INSTALL_FOLDER, _install_folder())}
 
 
+def with_own_libraries(options: Mapping[str, Any], other_folder: str) -> dict[str, Any]:
+    """Compile options that were made under a Triton in `other_folder`, which name its device libraries."""
+    if other_folder == str(triton_folder()) or not options.get("extern_libs"):
+        return dict(options)
+    moved = ((name, path.replace(other_folder, str(triton_folder()))) for name, path in options["extern_libs"])
+    return {**options, "extern_libs": tuple(moved)}
+
+
 def rekeyed(files: Mapping[str, bytes], old: str, new: str) -> dict[str, bytes]:
     return {**files, "json": files["json"].replace(old.encode(), new.encode())}
 

@@ -1,6 +1,7 @@
 """The GPU that this process really has."""
 
 import ctypes
+import os
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +36,15 @@ def local_target() -> Target | None:
         threads_per_sm=device.max_threads_per_multi_processor,
         threads_per_block=getattr(device, "max_threads_per_block", 1024),
     )
+
+
+def visible_gpus() -> tuple[list[str], str]:
+    """Their models, and the variable that chooses among them. This makes no context on any."""
+    import torch
+
+    models = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    is_hip = torch.version.hip and ("HIP_VISIBLE_DEVICES" in os.environ or "CUDA_VISIBLE_DEVICES" not in os.environ)
+    return models, "HIP_VISIBLE_DEVICES" if is_hip else "CUDA_VISIBLE_DEVICES"
 
 
 def current_device() -> tuple[str, str]:

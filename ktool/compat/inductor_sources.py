@@ -34,6 +34,11 @@ def identity(text: str) -> str:
     return digest(_CIRCUMSTANCES.sub("", kernel).strip(), _HARNESS_INDEX.sub(r"\1", harness).strip())
 
 
+def on_device(text: str, index: int) -> str:
+    """A kernel's module, as the rank with that GPU generates it."""
+    return _DEVICE_INDEX.sub(rf"\g<1>{index}", text)
+
+
 def on_first_device(wrapper: str) -> str:
     kernels, divider, calls = wrapper.partition("\nasync_compile.wait(")
     return kernels + divider + _HARNESS_INDEX.sub(r"\g<1>0", _DEVICE_INDEX.sub(r"\g<1>0", calls))

@@ -18,7 +18,7 @@ from ktool.variants import Config
 CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
 _outlined: dict[int, Any] = {}
-_stock_prune = Autotuner.prune_configs
+_stock_prune, _stock_autotuner_run = Autotuner.prune_configs, Autotuner.run
 
 
 def is_kernel(value: Any) -> bool:
@@ -177,6 +177,27 @@ def tuning_key(autotuner: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     values = with_defaults(autotuner, arguments)
     keyed = {name: plain(values[name]) for name in autotuner.keys if name in values and name in autotuner.arg_names}
     return keyed | dtypes(autotuner, values)
+
+
+class _KeyFound(BaseException):
+    """Carries the key that an autotuner looks for among its choices."""
+
+
+class _NoChoices(dict[Any, Any]):
+    def __contains__(self, key: object) -> bool:
+        raise _KeyFound(key)
+
+
+def stock_spelling(autotuner: Any, arguments: Mapping[str, Any], pruned: Sequence[Any]) -> list[str]:
+    """The key and the configs, as they go into the name of Triton's file of timings. Empty if it would keep none."""
+    asker = copy.copy(autotuner)
+    asker.cache = _NoChoices()
+    if len(autotuner.configs) > 1 and not any(config.pre_hook for config in pruned):
+        try:
+            _stock_autotuner_run(asker, **arguments)
+        except _KeyFound as found:
+            return [str(found.args[0]), *map(str, pruned)] if found.args[0] else []
+    return []
 
 
 def constants(kernel: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -80,6 +80,7 @@ class Request:
             environment=dict(self.environment),
             toolchain=toolchain(self.backend),
             twin=self._twin() if keys_depend_on_hashing_order() else "",
+            kernel_key=self.kernel.cache_key,
         )
 
     @property

@@ -18,12 +18,14 @@ from ktool.variants import CONSUMERS, JIT
 _SCRIPT_PLANNER = "ktool.capture.planner:ScriptPlanner"
 
 
+Shares = dict[Target, list[Group]]
+
+
 def assign(
-    work: Work, targets: Sequence[str], consumers: Sequence[str], vary: Sequence[str], tensors: str, store: Store
+    shares: Shares, consumers: Sequence[str], vary: Sequence[str], tensors: str, store: Store
 ) -> list[Assignment]:
     wanted = tuple(consumers or CONSUMERS)
     assignments = []
-    shares = _groups_by_target(work, targets)
     for target, groups in shares.items():
         planning, share = Planning(target, tuple(vary)), Work(groups)
         if share.kernels:
@@ -49,17 +51,17 @@ def _attributed(trace: Trace, targets: list[Target]) -> Trace:
     return replace(trace, notes=[*trace.notes, note])
 
 
-def _groups_by_target(work: Work, given: Sequence[str]) -> dict[Target, list[Group]]:
+def groups_by_target(work: Work, given: Sequence[str], otherwise: Sequence[Target] = ()) -> Shares:
     """-t applies to every input. Without it, each manifest has its own targets, and other inputs get them all."""
     if given:
         return dict.fromkeys(resolve_targets(given), work.groups)
-    groups: dict[Target, list[Group]] = defaultdict(list)
+    groups: Shares = defaultdict(list)
     for group in work.groups:
         if group.manifest:
             with reading(f"{group.manifest}: targets"):
-                targets = resolve_targets(group.targets)
+                targets = resolve_targets(group.targets) if group.targets or not otherwise else list(otherwise)
         else:
-            targets = list(groups) or resolve_targets([])
+            targets = list(groups or otherwise) or resolve_targets([])
         for target in targets:
             groups[target].append(group)
     return groups

@@ -41,6 +41,8 @@ def make_launch(declared: Declaration, sizes: dict[str, Any], target: Target, de
         with reading("args"):
             scope = _Scope(written, known)
             arguments = materialise({name: scope[name] for name in given}, device, declared.folder)
+        # Triton's tuning key has the dtypes in the order of the call, which is likeliest to be that of the parameters.
+        arguments = {name: arguments[name] for name in (*kernels.parameters(kernel), *given) if name in arguments}
         constant = {name: arguments[name] for name in kernels.constexpr_parameters(kernel) if name in arguments}
         names = known | real_sizes
         return Launch(
@@ -54,6 +56,7 @@ def make_launch(declared: Declaration, sizes: dict[str, Any], target: Target, de
             types=types,
             checks=_checks(declared, arguments),
             place=declared.place,
+            is_declared=True,
         )
 
 

@@ -46,9 +46,15 @@ def _read_profile(path: Path) -> Target:
             raise InputError(f"{getattr(error, 'strerror', error)}. {_REMEDY}") from None
         if not isinstance(profile, dict) or profile.get("ktool_profile") != 1:
             raise InputError(f"this is not a device profile that this ktool reads. {_REMEDY}")
-        require_known(profile, ["ktool_profile", "target", *_PROFILE_FIELDS])
-        for name, kind in {"target": str, **_PROFILE_FIELDS}.items():
-            if type(profile.get(name)) is not kind:
-                raise InputError(f"{name}: this must be {'a string' if kind is str else 'a whole number'}. {_REMEDY}")
-        typical = parse_target(profile["target"], supported_architectures())
-        return replace(typical, any_model=False, **{name: profile[name] for name in _PROFILE_FIELDS})
+        target = target_in({name: value for name, value in profile.items() if name != "ktool_profile"}, _REMEDY)
+        parse_target(target.name, supported_architectures())
+        return target
+
+
+def target_in(profile: dict[str, Any], remedy: str) -> Target:
+    require_known(profile, ["target", *_PROFILE_FIELDS])
+    for name, kind in {"target": str, **_PROFILE_FIELDS}.items():
+        if type(profile.get(name)) is not kind:
+            raise InputError(f"{name}: this must be {'a string' if kind is str else 'a whole number'}. {remedy}")
+    typical = parse_target(profile["target"])
+    return replace(typical, any_model=False, **{name: profile[name] for name in _PROFILE_FIELDS})

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ktool.compat.versions import supported_architectures, untested_version
 from ktool.digests import digest
 from ktool.serve.reasons import setup_differences
+from ktool.settings import LAYERS_VARIABLE
 from ktool.store.entries import list_records
 from ktool.store.records import MODULE, Binary, Winner
 from ktool.store.store import Store
@@ -39,17 +40,10 @@ class Probe:
 def examine(store: Store) -> list[Diagnosis]:
     records = list(list_records(store))
     variants = [record.variant for record in records if isinstance(record, Binary)]
-    damage = verify(store).damage
     found = [Diagnosis(PROBLEM, "Triton", problem) for problem in filter(None, [untested_version()])]
-    if damage:
-        found.append(
-            Diagnosis(PROBLEM, "store", f"{count(len(damage), 'damaged file')}; run `ktool cache verify --repair`")
-        )
-    elif not records:
-        found.append(Diagnosis(PROBLEM, "store", f"{store.root} is empty; fill it with `ktool compile`"))
-    else:
-        access = "" if store.writable else ", read-only"
-        found.append(Diagnosis(OK, "store", f"{count(len(records), 'entry', 'entries')} in {store.root}{access}"))
+    found += [_folder(Store(layer.root), is_behind=layer is not store.own) for layer in store.layers]
+    if not records:
+        found.append(Diagnosis(PROBLEM, "entries", f"{store.root} is empty; fill it with `ktool compile`"))
     with Crew() as crew:
         targets = sorted({variant.target for variant in variants} & set(supported_architectures()))
         gpu, toolchains, settings = crew.start(f"{__name__}:Probe").call("look", targets)
@@ -60,6 +54,17 @@ def examine(store: Store) -> list[Diagnosis]:
         detail = "there is none, and Triton needs one for any host module that the store lacks"
         found.append(Diagnosis(PROBLEM if gpu and not has_modules else NOTE, "C compiler", detail))
     return found
+
+
+def _folder(store: Store, *, is_behind: bool) -> Diagnosis:
+    subject, result = "layer" if is_behind else "store", verify(store)
+    if result.damage:
+        remedy = f"run `ktool cache verify --repair --cache-dir {store.root}`"
+        return Diagnosis(PROBLEM, subject, f"{count(len(result.damage), 'damaged file')}; {remedy}")
+    if is_behind and not store.own.is_store:
+        return Diagnosis(PROBLEM, subject, f"there is no store at {store.root}; check {LAYERS_VARIABLE}")
+    access = "" if store.writable and not is_behind else ", read-only"
+    return Diagnosis(OK, subject, f"{count(result.checked, 'entry', 'entries')} in {store.root}{access}")
 
 
 def _binaries(

@@ -53,7 +53,7 @@ class GraphServer:
                 if retunes() and key not in self._renewed:
                     self._renewed.add(key)
                     for older in self._graphs(cache, key):
-                        current_store().path(older).unlink(missing_ok=True)
+                        current_store().own.path(older).unlink(missing_ok=True)
                 slot = digest_bytes(content)
                 if not any(graph.slot == slot for graph in self._graphs(cache, key)):
                     current_store().put_artifact(Artifact(GRAPH, cache, *current_device(), digest(key), slot), content)

@@ -10,12 +10,21 @@ from typing import Any
 from ktool.compat import host_modules
 from ktool.digests import digest
 from ktool.serve import report
-from ktool.store.records import MODULE, Artifact
+from ktool.store.records import HOST, MODULE, Artifact
 from ktool.store.store import Store
 
 
 def serve_host_modules(store: Callable[[], Store]) -> None:
     host_modules.wrap_cache(functools.partial(_ModuleCache, store))
+
+
+def best_module(store: Store, name: str, key: str) -> Artifact | None:
+    """One that was built with this machine's C library, if there is a choice."""
+    return min(store.artifacts(MODULE, name, key), key=lambda module: module.slot != _own_slot(), default=None)
+
+
+def _own_slot() -> str:
+    return digest(platform.libc_ver())
 
 
 class _ModuleCache:
@@ -31,8 +40,7 @@ class _ModuleCache:
         path = self._stock.get_file(name)
         with report.harmless(f"serve the host module {name}"):
             store, wanted = self._store(), self._record(name)
-            stored = store.artifacts(MODULE, wanted.kernel, wanted.key)
-            module = min(stored, key=lambda module: module.slot != wanted.slot, default=None)
+            module = best_module(store, wanted.kernel, wanted.key)
             # One that was built with another C library may not load, so it does not replace Triton's own copy.
             if module and (module.slot == wanted.slot or not path):
                 content = store.read_blob(module.content)
@@ -51,5 +59,6 @@ class _ModuleCache:
 
     def _record(self, name: str) -> Artifact:
         """The file's name has the Python version."""
-        key, slot = digest(self._key, name), digest(platform.libc_ver())
-        return Artifact(MODULE, name.partition(".")[0], "host", platform.machine(), key, slot)
+        key, slot = digest(self._key, name), _own_slot()
+        place = name.partition(".")[0], HOST, platform.machine(), key, slot
+        return Artifact(MODULE, *place, stock_path=f"{self._key}/{name}")

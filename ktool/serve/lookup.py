@@ -12,16 +12,17 @@ from ktool.compat.values import live, plain_values
 from ktool.errors import InputError, suggest
 from ktool.serve import report
 from ktool.serve.problems import problem_of
-from ktool.settings import STORE_VARIABLE, store_folder
+from ktool.settings import LAYERS_VARIABLE, STORE_VARIABLE
+from ktool.store.opening import open_store
 from ktool.store.records import UNCHECKED, Winner
-from ktool.store.store import Store
 
 
 @hide_from_dynamo
 def best_config(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
     if not kernels.is_kernel(kernel):
         raise InputError(f"best_config takes a Triton kernel, not a {type(kernel).__name__}.")
-    winners = _winners_of(kernel, current_device()[1], os.environ.get(STORE_VARIABLE)) if has_gpu() else []
+    place = os.environ.get(STORE_VARIABLE), os.environ.get(LAYERS_VARIABLE)
+    winners = _winners_of(kernel, current_device()[1], place) if has_gpu() else []
     if not winners:
         return None
     known = {*kernels.parameters(kernel), *(name for winner in winners for name in winner.problem.arguments)}
@@ -41,10 +42,10 @@ def best_config(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 
 
 @functools.cache
-def _winners_of(kernel: Any, device: str, folder: str | None) -> list[Winner]:
-    """Read once, since this is called on every launch. Checked winners come first."""
+def _winners_of(kernel: Any, device: str, place: object) -> list[Winner]:
+    """Read once for each `place` of the store, since this is called on every launch. Checked winners come first."""
     with report.harmless(f"look up the winners of {kernels.kernel_name(kernel)}"):
-        store, problem = Store(store_folder(folder)), problem_of(kernel, {})
+        store, problem = open_store(), problem_of(kernel, {})
         winners = [w for w in store.winners(problem.kernel) if (w.problem.source, w.device) == (problem.source, device)]
         for winner in winners:
             store.touch(winner)

@@ -2,17 +2,28 @@
 
 import os
 
-from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE, store_folder
+from ktool.serve import report
+from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
+from ktool.store.layer import name_of
+from ktool.store.opening import open_store
+from ktool.store.records import Record
 from ktool.store.store import Store
 
 
 def current_store() -> Store:
-    return Store(store_folder())
+    return open_store()
 
 
 def retunes() -> bool:
     """Whether the process is part of a run of `autotune`."""
     return RETUNE_VARIABLE in os.environ
+
+
+def use(store: Store, choice: Record) -> None:
+    """Note that the program goes by a winner or a timing: for `prune`, and for the lock file."""
+    store.touch(choice)
+    if retunes():
+        report.note(report.USED, name=name_of(choice))
 
 
 def retunes_all() -> bool:

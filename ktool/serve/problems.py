@@ -1,5 +1,6 @@
 """What identifies a tuning problem, in the same way for the tuner and for a served program."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,8 @@ def tuners_problem(tuner: Any) -> Problem:
     return Problem(tuner.fn.__name__, source, text_digest(tuner.fn), dict(tuner.size_hints or {}), "")
 
 
-def autotuners_problem(autotuner: Any, arguments: dict[str, Any]) -> Problem:
+def autotuners_problem(autotuner: Any, arguments: dict[str, Any], pruned: Sequence[Any]) -> Problem:
+    """`pruned` is what the call leaves of the kernel's own configs."""
     problem = problem_of(autotuner, kernels.tuning_key(autotuner, arguments))
-    return replace(problem, constants=kernels.constants(autotuner, arguments))
+    spelling = kernels.stock_spelling(autotuner, arguments, pruned)
+    return replace(problem, constants=kernels.constants(autotuner, arguments), stock_spelling=spelling)

@@ -16,7 +16,7 @@ _CONSUMERS = {JIT: "the JIT", INDUCTOR: "torch.compile"}
 
 
 def why_no_binary(store: Store, wanted: Variant) -> str:
-    stored = _variants_at_first_miss(store.root, wanted.kernel)
+    stored = _variants_at_first_miss(store.root, store.behind, wanted.kernel)
     if not stored:
         return "the store has no binary of this kernel"
     nearest = min(stored, key=lambda variant: (variant.target != wanted.target, len(_differences(wanted, variant))))
@@ -24,9 +24,9 @@ def why_no_binary(store: Store, wanted: Variant) -> str:
 
 
 @functools.cache
-def _variants_at_first_miss(root: Path, kernel: str) -> list[Variant]:
+def _variants_at_first_miss(root: Path, behind: tuple[Path, ...], kernel: str) -> list[Variant]:
     """Read once, so that the next config's miss is not blamed on the one that this process has just stored."""
-    return [binary.variant for binary in itertools.islice(Store(root).binaries(kernel), _COMPARED)]
+    return [binary.variant for binary in itertools.islice(Store(root, behind).binaries(kernel), _COMPARED)]
 
 
 def _differences(wanted: Variant, stored: Variant) -> list[str]:
@@ -47,19 +47,22 @@ def _differences(wanted: Variant, stored: Variant) -> list[str]:
 
 
 def setup_differences(toolchain: Mapping[str, str], environment: Mapping[str, str], stored: Variant) -> Iterator[str]:
-    changed = {name for name in toolchain if toolchain[name] != stored.toolchain.get(name)}
+    yield from toolchain_differences(toolchain, stored.toolchain)
+    yield from _changes("the environment variable {}", environment, stored.environment)
+
+
+def toolchain_differences(now: Mapping[str, str], then: Mapping[str, str]) -> Iterator[str]:
+    changed = {name for name in now if now[name] != then.get(name)}
     if "triton" in changed:
-        yield f"Triton is {toolchain['triton']}, and was {stored.toolchain['triton']}"
+        yield f"Triton is {now['triton']}, and was {then['triton']}"
     elif {"build", "python"} <= changed:
-        versions = f"{toolchain['python']}, and was {stored.toolchain['python']}"
-        yield f"Python is {versions}, and Triton has a build for each"
+        yield f"Python is {now['python']}, and was {then['python']}, and Triton has a build for each"
     elif "build" in changed:
-        yield f"this is another build of Triton {toolchain['triton']}"
+        yield f"this is another build of Triton {now['triton']}"
     elif "backend" in changed:
         yield "the assembler differs: see TRITON_PTXAS_PATH"
     if "install_path" in changed and "triton" not in changed:
         yield "Triton is installed at another path, which is part of a HIP key before Triton 3.9"
-    yield from _changes("the environment variable {}", environment, stored.environment)
 
 
 def _source_differences(wanted: Variant, stored: Variant) -> Iterator[str]:
@@ -113,7 +116,7 @@ def why_no_winner(store: Store, problem: Problem, device: str) -> str:
             found.append(f"the GPU is {device}, and was {winner.device}")
         return found
 
-    winners = _winners_at_first_miss(store.root, problem.kernel)
+    winners = _winners_at_first_miss(store.root, store.behind, problem.kernel)
     nearest = min(winners, key=lambda w: (len(differences(w)), problem.distance_to(w.problem)), default=None)
     if nearest is None or not differences(nearest):
         return f"it has not been tuned for {problem.label} on {device}"
@@ -121,8 +124,8 @@ def why_no_winner(store: Store, problem: Problem, device: str) -> str:
 
 
 @functools.cache
-def _winners_at_first_miss(root: Path, kernel: str) -> list[Winner]:
-    return list(Store(root).winners(kernel))
+def _winners_at_first_miss(root: Path, behind: tuple[Path, ...], kernel: str) -> list[Winner]:
+    return list(Store(root, behind).winners(kernel))
 
 
 def _listed(differences: list[str]) -> str:

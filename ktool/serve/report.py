@@ -22,6 +22,7 @@ WINNER = "winner"
 LOAN = "loan"
 GRAPH = "graph"
 MISS = "miss"
+USED = "used"  # under `autotune`, a choice that belongs in the lock file
 WARNING = "warning"
 BLIND = "blind"  # ktool could not watch a process, so its counts are not to be trusted
 
@@ -39,6 +40,11 @@ def append_line(path: str, value: Any) -> None:
 def note(event: str, **details: Any) -> None:
     if path := os.environ.get(EVENTS_VARIABLE):
         append_line(path, {"event": event, **details})
+
+
+def choices_used(path: Path) -> list[str]:
+    """Their names in the store."""
+    return list(dict.fromkeys(details["name"] for event, _, details in _events(path) if event == USED))
 
 
 def warn(message: str, event: str = WARNING) -> None:
@@ -80,12 +86,9 @@ class Report:
 def read_report(path: Path) -> Report:
     counts: Counter[str] = Counter()
     distinct: defaultdict[str, dict[bytes, Any]] = defaultdict(dict)
-    with path.open("rb") as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError):  # a process was killed in the middle of a line
-                details = json.loads(line)
-                counts[event := details.pop("event")] += 1
-                distinct[event][line] = details
+    for event, line, details in _events(path):
+        counts[event] += 1
+        distinct[event][line] = details
     return Report(
         served=counts[SERVED],
         compiled=counts[COMPILED],
@@ -99,3 +102,11 @@ def read_report(path: Path) -> Report:
         warnings=[details["message"] for event in (BLIND, WARNING) for details in distinct[event].values()],
         watched=not counts[BLIND],
     )
+
+
+def _events(path: Path) -> Iterator[tuple[str, bytes, dict[str, Any]]]:
+    with path.open("rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # a process was killed in the middle of a line
+                details = json.loads(line)
+                yield details.pop("event"), line, details

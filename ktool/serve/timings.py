@@ -6,8 +6,8 @@ from ktool.compat.gpu import current_device
 from ktool.compat.inductor_timings import Question
 from ktool.digests import digest
 from ktool.serve import report
-from ktool.serve.mode import current_store, retunes_all
-from ktool.store.records import TIMING, Artifact
+from ktool.serve.mode import current_store, retunes_all, use
+from ktool.store.records import TIMING, Artifact, now
 from ktool.store.store import Store
 
 
@@ -27,9 +27,11 @@ class TimingServer:
                 report.note(report.MISS, kernel=question.operator, kind=TIMING, key=key, reason=reason)
             # If all failed, the machine is the likelier cause.
             if current_store().writable and (len(results) == 1 or set(results.values()) != {None}):
-                timing = Artifact(TIMING, question.operator, target, device, key, digest(sorted(results)), "", results)
+                place = question.operator, target, device, key, digest(sorted(results))
+                timing = Artifact(TIMING, *place, results=results, measured=now())
                 # Ranks that went on with their own would each generate other kernels than the next run does.
                 current_store().put_artifact(timing, replace=retunes_all())
+                use(current_store(), timing)
                 return self.recall(question) or results
         return results
 
@@ -37,6 +39,6 @@ class TimingServer:
 def stored_timings(store: Store, question: Question, device: str) -> dict[str, Any] | None:
     for timing in store.artifacts(TIMING, question.operator, digest(question.key, device)):
         if timing.results.keys() >= set(question.alternatives):
-            store.touch(timing)
+            use(store, timing)
             return timing.results
     return None

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from ktool.compat import inductor_hooks, inductor_tuners
 from ktool.compat.inductor_pool import gpu_model
 from ktool.serve import report
-from ktool.serve.mode import current_store, retunes, retunes_all, serves_graphs
+from ktool.serve.mode import current_store, retunes, retunes_all, serves_graphs, use
 from ktool.serve.problems import tuners_problem
 from ktool.serve.reasons import why_no_winner
-from ktool.store.records import UNCHECKED, Winner
+from ktool.store.records import UNCHECKED, Winner, now
 from ktool.targets import target_name
 from ktool.variants import Config
 
@@ -29,7 +29,7 @@ class TunerServer:
             store, (_, device) = current_store(), _gpu_of(tuner)
             problem = tuners_problem(tuner)
             if winner := next(filter(stands, store.winners_for(problem, device)), None):
-                store.touch(winner)
+                use(store, winner)
                 report.note(report.WINNER, kernel=winner.kernel, key=winner.key)
                 return winner.config
             is_new = not any(store.winners_for(problem, device))
@@ -67,7 +67,8 @@ class TunerServer:
 
     def _keep_winner(self, tuner: Any, config: Config, time_us: float | None) -> None:
         if current_store().writable:
-            current_store().put_winner(Winner(tuners_problem(tuner), *_gpu_of(tuner), config, UNCHECKED, time_us, None))
+            winner = Winner(tuners_problem(tuner), *_gpu_of(tuner), config, UNCHECKED, time_us, None, measured=now())
+            current_store().put_winner(winner)
 
 
 def stands(winner: Winner) -> bool:

@@ -9,10 +9,10 @@ from ktool.compat.gpu import current_device
 from ktool.compat.values import live
 from ktool.serve import report
 from ktool.serve.lending import lenders
-from ktool.serve.mode import current_store
+from ktool.serve.mode import current_store, use
 from ktool.serve.problems import autotuners_problem
 from ktool.serve.reasons import why_no_winner
-from ktool.store.records import UNCHECKED, Problem, Winner
+from ktool.store.records import UNCHECKED, Problem, Winner, now
 from ktool.store.store import Store
 from ktool.variants import format_values
 
@@ -31,13 +31,16 @@ class WinnerServer:
             store = current_store()
             if store.writable:
                 values = kernels.config_values(config)
-                store.put_winner(Winner(problem_for(call), *current_device(), values, UNCHECKED, time_us, spread_us))
+                winner = Winner(
+                    problem_for(call), *current_device(), values, UNCHECKED, time_us, spread_us, measured=now()
+                )
+                store.put_winner(winner)
 
     def _choose(self, call: TuningCall, store: Store) -> Choice | None:
         problem, (target, device) = problem_for(call), current_device()
         if found := first_allowed(store.winners_for(problem, device), call):
             winner, config = found
-            store.touch(winner)
+            use(store, winner)
             report.note(report.WINNER, kernel=winner.kernel, key=winner.key)
             return Choice(config, winner.time_us)
         if len(call.configs) == 1:
@@ -58,7 +61,7 @@ class WinnerServer:
 
 
 def problem_for(call: TuningCall) -> Problem:
-    return autotuners_problem(call.autotuner, call.arguments)
+    return autotuners_problem(call.autotuner, call.arguments, call.configs)
 
 
 def first_allowed(winners: Iterable[Winner], call: TuningCall) -> tuple[Winner, Any] | None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ktool.errors import DamageError, InputError
-from ktool.store.records import Artifact, Binary, Record
+from ktool.store.layer import Layer
+from ktool.store.records import MODULE, Artifact, Binary, Record
 from ktool.store.store import Store
 from ktool.variants import Config
 
@@ -45,33 +46,47 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self.kernels or self.targets or self.kinds)
 
-    def matches(self, entry: Entry) -> bool:
+    def matches(self, entry: Entry | Record) -> bool:
         return (
             (not self.kernels or any(fnmatchcase(entry.kernel, pattern) for pattern in self.kernels))
             and (not self.targets or entry.target in self.targets)
             and (not self.kinds or entry.kind in self.kinds)
         )
 
+    def ships(self, record: Record) -> bool:
+        """Whether it goes to another store. Any kernel may need a host module, so only `kinds` holds those back."""
+        return self.matches(record) or (record.kind == MODULE and (not self.kinds or MODULE in self.kinds))
+
 
 def list_records(store: Store, key_prefix: str = "", kind: str = "") -> Iterator[Record]:
-    """The intact ones. `verify` reports the others."""
-    for path in store.record_paths(kind):
-        if path.name.startswith(key_prefix):
-            with contextlib.suppress(DamageError):
-                yield store.read(path)
+    """The intact ones, in all layers. `verify` reports the others."""
+    return (record for _, _, record in locate_records(store, key_prefix, kind))
+
+
+def locate_records(store: Store, key_prefix: str = "", kind: str = "") -> Iterator[tuple[Layer, str, Record]]:
+    """As `list_records`, with the layer and the name that each is under."""
+    in_front: set[str] = set()
+    for layer in store.layers:
+        for name in layer.record_names(kind):
+            if name.rpartition("/")[2].startswith(key_prefix) and name not in in_front:
+                with contextlib.suppress(DamageError):
+                    record = layer.read(name)
+                    in_front.update(() if layer is store.layers[-1] else [name])
+                    yield layer, name, record
 
 
 def list_entries(store: Store, key_prefix: str = "") -> Iterator[tuple[Entry, Record]]:
     configs: dict[str, Config] = {}  # many entries have equal ones
-    for record in list_records(store, key_prefix):
-        path = store.path(record)
+    for layer, name, record in locate_records(store, key_prefix):
+        path = layer.root / name
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
             kind, kernel, target = map(sys.intern, (record.kind, record.kernel, record.target))
             config = configs.setdefault(repr(record.config), record.config)
-            blob_sizes = {name: size_of(store.blob_path(name)) for name in record.blobs}
+            blob_sizes = {blob: size_of(layer.blob_path(blob)) for blob in record.blobs}
+            details = _details(record) | ({} if layer is store.own else {"layer": str(layer.root)})
             on_disk = str(path), status.st_mtime, status.st_size, blob_sizes
-            yield Entry(kind, kernel, target, record.key, config, _details(record), *on_disk), record
+            yield Entry(kind, kernel, target, record.key, config, details, *on_disk), record
 
 
 def _details(record: Record) -> dict[str, Any]:

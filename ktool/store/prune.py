@@ -3,15 +3,17 @@
 import contextlib
 import itertools
 import time
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 from ktool.errors import InputError
-from ktool.store.entries import Entry, Selection, list_entries, list_records, size_of
+from ktool.store.entries import Entry, Selection, list_entries, size_of
 from ktool.store.journal import discard_journal
-from ktool.store.records import TIMING, Binary, Winner
-from ktool.store.store import MARKER_TEXT, Store
+from ktool.store.layer import MARKER_TEXT, Layer
+from ktool.store.records import TIMING
+from ktool.store.standings import Standings
+from ktool.store.store import Store
 
 # Where locks do not work, a younger unreferenced file may belong to a write that is still going on.
 LEFTOVER_AGE = 3600
@@ -45,9 +47,11 @@ class Pruned:
 
 
 def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | None = None) -> Pruned:
-    if store.marker() != MARKER_TEXT:
-        require_store(store)
-        if not any(store.record_paths()):
+    """Layers have no part in this."""
+    store = Store(store.root)
+    if store.own.marker() != MARKER_TEXT:
+        require_store(store.own)
+        if not any(store.own.record_names()):
             return Pruned([], 0, 0, 0)
     now = time.time() if now is None else now
     with contextlib.nullcontext() if dry_run else store.writing(alone=True):
@@ -55,7 +59,7 @@ def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | N
         leftovers = _leftovers(store, entries, now)
         removed, blobs, size, protected = _choose(entries, winning, losing, policy, now)
         freed = 0
-        for path in itertools.chain((Path(entry.path) for entry in removed), map(store.blob_path, blobs), leftovers):
+        for path in itertools.chain((Path(e.path) for e in removed), map(store.own.blob_path, blobs), leftovers):
             freed += size_of(path)
             if not dry_run:
                 remove(store, path)
@@ -64,11 +68,10 @@ def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | N
     return Pruned(removed, freed, size, protected)
 
 
-def require_store(store: Store) -> None:
+def require_store(layer: Layer) -> None:
     """Refuse a folder that has other things in it and no sign of being a store."""
-    is_store = store.marker() == MARKER_TEXT or any(store.record_paths())
-    if not is_store and store.root.is_dir() and any(store.root.iterdir()):
-        raise InputError(f"{store.root} is not a ktool store. Check --cache-dir; `ktool cache dir` shows the default.")
+    if not layer.is_store and layer.root.is_dir() and any(layer.root.iterdir()):
+        raise InputError(f"{layer.root} is not a ktool store. Check --cache-dir; `ktool cache dir` shows the default.")
 
 
 def remove(store: Store, path: Path) -> None:
@@ -111,23 +114,16 @@ def _standings(store: Store) -> tuple[list[Entry], set[str], set[str]]:
 
     Those are winners with their binaries and Inductor's timings, and the binaries of tuned kernels that won nothing.
     """
-    winners: defaultdict[str, dict[str, Winner]] = defaultdict(dict)
-    for winner in list_records(store, kind="winner"):
-        assert isinstance(winner, Winner)
-        # Of the many sizes that one config may have won, one will do.
-        choice = repr((winner.problem.source, winner.target, winner.config))
-        winners[winner.kernel][choice] = replace(winner, trials=[], rejected=[])
+    standings = Standings(store)
     entries: list[Entry] = []
     winning: set[str] = set()
     losing: set[str] = set()
     for entry, record in list_entries(store):
         entries.append(entry)
-        if entry.kind in ("winner", TIMING):
+        if entry.kind in ("winner", TIMING) or standings.has_won(record):
             winning.add(entry.path)
-        elif isinstance(record, Binary):
-            variant = record.variant
-            if configs := [winner.config for winner in winners[variant.kernel].values() if winner.covers(variant)]:
-                (winning if any(map(variant.has_config, configs)) else losing).add(entry.path)
+        elif standings.has_lost(record):
+            losing.add(entry.path)
     return sorted(entries, key=lambda entry: entry.last_used), winning, losing
 
 
@@ -135,7 +131,7 @@ def _leftovers(store: Store, entries: list[Entry], now: float) -> list[Path]:
     """What interrupted writes and replaced records left behind."""
     referenced = {name for entry in entries for name in entry.blob_sizes}
     leftovers = []
-    for path in itertools.chain(store.blob_paths(), store.temporary_paths()):
+    for path in itertools.chain(store.own.blob_paths(), store.own.temporary_paths()):
         with contextlib.suppress(FileNotFoundError):
             if path.name not in referenced and now - path.lstat().st_mtime > LEFTOVER_AGE:
                 leftovers.append(path)

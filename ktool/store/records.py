@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +14,7 @@ from ktool.variants import INDUCTOR, Config, Variant, format_key
 UNUSABLE = "unusable"
 FAILED = "failed"
 UNCHECKED = "none"
+HOST = "host"  # the target of a host module
 SOURCE, TIMING, GRAPH, MODULE = ARTIFACT_KINDS = ("source", "timing", "graph", "module")
 
 _ENVELOPE = re.compile(rb'\{"sha256":"([0-9a-f]{64})","record":(.*)\}\n', re.DOTALL)
@@ -82,6 +84,8 @@ class Problem:
     tuning_key: dict[str, Any]
     space: str  # digest of the kernel's own config list
     constants: dict[str, Any] = field(default_factory=dict)  # the constexpr arguments that the caller passes
+    # The tuning key and the configs, spelled as they go into the name of Triton's own file of timings.
+    stock_spelling: list[str] = field(default_factory=list, compare=False)
 
     @property
     def label(self) -> str:
@@ -119,6 +123,7 @@ class Winner:
     search: str = ""  # digest of the candidates and checks of a search that ran to its end
     trials: list[dict[str, Any]] = field(default_factory=list)  # config, time_us, samples
     rejected: list[dict[str, Any]] = field(default_factory=list)  # config, reason, stage
+    measured: int = field(default=0, compare=False)  # when, in seconds since 1970; 0 if that is not known
 
     @property
     def kind(self) -> str:
@@ -139,6 +144,8 @@ class Winner:
     def supersedes(self, older: "Winner") -> bool:
         """Whether a winner under the same key has no more use. One from a quite different config list still has."""
         if self.checked == UNCHECKED or self.problem.constants != older.problem.constants:
+            return False
+        if self.measured < older.measured and older.checked != UNCHECKED:
             return False
         ran_in_both = any(trial["config"] == self.config for trial in older.trials)
         judged = any(trial["config"] == older.config for trial in (*self.trials, *self.rejected))
@@ -165,6 +172,8 @@ class Artifact:
     slot: str = "0" * 16  # keeps apart a graph's guards, a timing's alternatives and a module's C libraries
     content: str = ""  # the blob, of all but a timing
     results: dict[str, Any] = field(default_factory=dict)  # of a timing, by alternative
+    measured: int = field(default=0, compare=False)  # of a timing, as for a winner
+    stock_path: str = ""  # of a host module: Triton's key for it, a slash and its file name
 
     @property
     def config(self) -> Config:
@@ -177,6 +186,10 @@ class Artifact:
 
 Record: TypeAlias = Binary | Winner | Artifact
 _Part = TypeVar("_Part", Artifact, Binary, Winner, Problem, Variant, Verdict)
+
+
+def now() -> int:
+    return int(time.time())
 
 
 def encode(record: Record) -> bytes:

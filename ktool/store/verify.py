@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ktool.errors import DamageError
+from ktool.store.layer import MARKER, MARKER_TEXT, Layer
 from ktool.store.prune import remove, require_store
-from ktool.store.store import MARKER, MARKER_TEXT, Store
+from ktool.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -17,29 +18,30 @@ class Verified:
 
 def verify(store: Store, *, repair: bool = False) -> Verified:
     """Check every entry against its digests. `repair` removes the damaged ones, so the next build makes them anew."""
-    require_store(store)
-    paths = list(store.record_paths())
-    damage = [f"{MARKER}: it is missing or changed"] if paths and store.marker() != MARKER_TEXT else []
-    with store.writing(alone=True) if repair and paths else contextlib.nullcontext():
-        for path in paths:
-            faults = _faults(store, path)
+    own = store.own
+    require_store(own)
+    names = list(own.record_names())
+    damage = [f"{MARKER}: it is missing or changed"] if names and own.marker() != MARKER_TEXT else []
+    with store.writing(alone=True) if repair and names else contextlib.nullcontext():
+        for name in names:
+            faults = _faults(own, name)
             # A record that has gone meanwhile was pruned, and its blobs with it.
-            if faults and path.exists():
+            if faults and (own.root / name).exists():
                 damage += faults.values()
-                for damaged in {path, *faults} if repair else ():
+                for damaged in {own.root / name, *faults} if repair else ():
                     remove(store, damaged)
-    return Verified(len(paths), list(dict.fromkeys(damage)))
+    return Verified(len(names), list(dict.fromkeys(damage)))
 
 
-def _faults(store: Store, path: Path) -> dict[Path, str]:
+def _faults(layer: Layer, name: str) -> dict[Path, str]:
     try:
-        record = store.read(path)
+        record = layer.read(name)
     except DamageError as damage:
-        return {path: str(damage)}
+        return {layer.root / name: str(damage)}
     faults = {}
-    for name in record.blobs:
+    for blob in record.blobs:
         try:
-            store.read_blob(name)
+            layer.packed_blob(blob)
         except DamageError as damage:
-            faults[store.blob_path(name)] = f"{damage} ({record.kernel}, {record.target})"
+            faults[layer.blob_path(blob)] = f"{damage} ({record.kernel}, {record.target})"
     return faults

@@ -10,7 +10,7 @@ from typing import IO, cast
 
 from ktool.compat import inductor_sources
 from ktool.errors import InputError
-from ktool.store.store import MARKER
+from ktool.store.layer import MARKER
 from ktool.traces.execution import is_execution_trace, read_execution_trace
 from ktool.traces.inductor_files import read_modules, read_store, read_text
 from ktool.traces.runnable import is_runnable_graph, read_runnable_graph

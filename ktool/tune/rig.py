@@ -8,7 +8,7 @@ from typing import Any
 
 from ktool.errors import KtoolError
 from ktool.tune.trials import Trial
-from ktool.workers import Worker, WorkerLostError
+from ktool.workers import Callee, WorkerLostError
 
 _LOAD_TIMEOUT = 300  # loading may run the C compiler
 
@@ -27,16 +27,16 @@ class Fault:
 
 
 class Rig:
-    def __init__(self, start_worker: Callable[[], Worker], timeout: float) -> None:
+    def __init__(self, start_worker: Callable[[], Callee], timeout: float) -> None:
         self._start_worker, self._timeout = start_worker, timeout
-        self._worker: Worker | None = None
+        self._worker: Callee | None = None
         self._warming: threading.Thread | None = None
         self._launch: Any = None
         self._fetch: Fetch = lambda index: ("", {})
         self._loaded: set[int] | None = None  # None until the worker has opened the launch
 
     @property
-    def worker(self) -> Worker:
+    def worker(self) -> Callee:
         if self._warming:
             self._warming.join()
             self._warming = None
@@ -46,7 +46,7 @@ class Rig:
     def warm_up(self) -> None:
         """Start the worker now, so that its start overlaps other work. Any failure shows when it is needed."""
 
-        def call(worker: Worker) -> None:
+        def call(worker: Callee) -> None:
             with contextlib.suppress(KtoolError):
                 worker.call("warm_up")
 

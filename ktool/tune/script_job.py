@@ -5,9 +5,10 @@ from pathlib import Path
 from ktool.build.plans import Ahead
 from ktool.capture.script import Program
 from ktool.errors import KtoolError
-from ktool.serve.report import EVENTS_VARIABLE, HOST_BUILD, read_report
+from ktool.serve.report import EVENTS_VARIABLE, HOST_BUILD, choices_used, read_report
 from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
-from ktool.store.records import Winner
+from ktool.store.records import Artifact, Winner
+from ktool.targets import Target
 from ktool.tune.budget import Budget
 from ktool.tune.questions import Reuse, Tune
 from ktool.tune.rig import NoRoomError, Rig
@@ -19,6 +20,8 @@ class ScriptTuning:
     def __init__(self, script: Program, crew: Crew, tools: Tools, trial_timeout: float, budget: Budget) -> None:
         self.findings: dict[str, Finding] = {}
         self.notes: list[str] = []
+        self.devices: dict[str, Target] = {}
+        self.choices: list[Winner | Artifact] = []  # those of a search, and Inductor's timings
         self.compiled = self.trials = 0  # by the script itself: kernels with no autotuner, and Inductor's own timing
         self._script, self._tools, self._timeout, self._budget = script, tools, trial_timeout, budget
         self._events = Path(crew.scratch, f"{id(self)}.events")
@@ -33,6 +36,8 @@ class ScriptTuning:
     def run(self) -> None:
         try:
             self.notes += self._program.call("run", answer=self._answer)
+            target = self._program.call("target")
+            self.devices[target.device] = target
         except WorkerLostError as lost:
             raise KtoolError(f"{self._script} {lost}.") from None
         finally:
@@ -44,6 +49,8 @@ class ScriptTuning:
         for served in report.winners_served:
             for winner in filter(lambda w: w.search, self._tools.store.winners(served["kernel"], served["key"])):
                 self.findings.setdefault(winner.key, Finding.reusing(winner))
+        used = map(self._tools.store.record, choices_used(self._events))
+        self.choices = [c for c in used if isinstance(c, Artifact) or (isinstance(c, Winner) and c.trials)]
         self._script.require({*report.kernels, *(finding.problem.kernel for finding in self.findings.values())})
         if not self.findings:
             self.notes.append(f"{self._script} launched no kernel with several configs.")
@@ -65,6 +72,7 @@ class ScriptTuning:
 
     def _search(self, question: Tune) -> Winner | None:
         plan, rig, obstacle = question.plan, self._rig, question.obstacle
+        self.devices[plan.target.device] = plan.target
         if not obstacle:
             try:
                 rig.open(question.parcel)

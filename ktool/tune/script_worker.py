@@ -21,6 +21,7 @@ from ktool.errors import describe
 from ktool.launches import Launch
 from ktool.serve.activation import activate
 from ktool.serve.environment import serve_children, serving_variables
+from ktool.serve.mode import use
 from ktool.serve.tuners import TunerServer, stands
 from ktool.serve.winners import WinnerServer, first_allowed, problem_for
 from ktool.store.records import Problem, Winner
@@ -44,11 +45,14 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         self._is_tuning = False
         if not torch.cuda.device_count():  # this does not start CUDA, whose settings the script may yet change
             require_gpu()
-        serve_children(serving_variables(store.root))
+        serve_children(serving_variables(store))
         activate(self, self)
 
     def run(self) -> list[str]:
         return self._script.run()
+
+    def target(self) -> Target:
+        return require_gpu()
 
     def open(self, launch: object) -> None:
         """For a launch that cannot leave this process."""
@@ -60,7 +64,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         if len(call.configs) == 1 or not self._can_search():
             return super().choose(call)
         if found := first_allowed(self._standing(problem_for(call)), call):
-            self._store.touch(found[0])
+            use(self._store, found[0])
             ask_parent(Reuse(found[0]))
             return Choice(found[1], found[0].time_us)
         if call.grid is None:
@@ -77,6 +81,8 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
             values = [candidate.config for candidate in plan.candidates]
             known = (winner for winner in self._standing(plan.problem) if winner.config in values)
             winner = next(known, None) or self._search(plan, subject, _entrants(plan, subject), tuner.fn)
+        if winner:
+            use(self._store, winner)
         if winner and tuner.custom_kernel and plan.problem.space:
             self.keep_for_graphs(tuner, configs[values.index(winner.config)])
         return configs[values.index(winner.config)] if winner else None
@@ -99,7 +105,8 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
             self._is_tuning = False
 
     def _standing(self, problem: Problem) -> list[Winner]:
-        stored = self._store.winners_for(problem, current_device()[1])
+        """One from another config list has not been raced against all of this one."""
+        stored = (w for w in self._store.winners_for(problem, current_device()[1]) if w.problem.space == problem.space)
         return [winner for winner in stored if winner.key in self._settled or stands(winner)]
 
     def _tune(self, call: TuningCall) -> Choice | None:
@@ -132,6 +139,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
             self.bench.buffers.restore()
         self.bench = self._subject = None
         if winner:
+            use(self._store, winner)
             self._settled.add(winner.key)
         return winner
 

@@ -10,7 +10,7 @@ from ktool.build.pool import CompilePool
 from ktool.digests import digest
 from ktool.progress import Progress
 from ktool.store.journal import Journal
-from ktool.store.records import UNCHECKED, Binary, Problem, Winner
+from ktool.store.records import UNCHECKED, Binary, Problem, Winner, now
 from ktool.store.store import Store
 from ktool.tune.budget import UNLIMITED, Budget
 from ktool.tune.race import Timing, race
@@ -64,6 +64,7 @@ def settled_winner(store: Store, launches: Sequence[Planned]) -> Winner | None:
     """The stored winner of this very search, if it ran to its end and was checked."""
     plan = launches[0][0]
     stored = (w for w in store.winners_for(plan.problem, plan.target.device) if w.checked != UNCHECKED)
+    stored = (winner for winner in stored if plan.only(winner.config).candidates)  # a lock file can be edited
     return next((winner for winner in stored if winner.search == search_digest(launches)), None)
 
 
@@ -235,6 +236,7 @@ class Search:
             search="" if self._cut_short else search_digest(self._launches),
             trials=trials,
             rejected=self._rejections(),
+            measured=now(),
         )
 
     def _rejections(self) -> list[dict[str, Any]]:

@@ -74,6 +74,9 @@ class Supply:
     def _next(self, timeout: float | None) -> Arrival:
         index = self._ready.get(timeout=timeout)
         future = self._waiting.pop(index)
+        if future and future.cancelled():  # by a search on another GPU, which had asked for it too and has given up
+            self._order([index])
+            return self._next(timeout)
         return index, future.result() if future else None
 
     def _give_up(self) -> None:

@@ -1,6 +1,7 @@
 """The worker that has the GPU, or the interpreter in its place."""
 
 import contextlib
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,8 @@ from ktool.build.plans import Candidate, Plan, Planning
 from ktool.build.space import Space
 from ktool.compat import binaries, gpu, host_modules
 from ktool.compat.interpreter import mend_interpreter
-from ktool.compat.standin import stand_in_for
+from ktool.compat.requests import toolchain_for
+from ktool.compat.standin import gpu_target, stand_in_for
 from ktool.errors import InputError, KtoolError, NoGpuError, describe
 from ktool.launches import Declared, Launch
 from ktool.serve.host_modules import serve_host_modules
@@ -69,11 +71,26 @@ class GpuWorker(BenchHost):
         if store:
             serve_host_modules(lambda: store)
         self._target = self._find_target()
-        self._makers = [make for d in declarations for make in d.launches(self._target, self.device)]
+        launches = [(n, make) for n, d in enumerate(declarations) for make in d.launches(self._target, self.device)]
+        self._owners, self._makers = [owner for owner, _ in launches], [make for _, make in launches]
         gpu.provide_scratch_memory(self.device)
 
     def target(self) -> Target:
         return self._target
+
+    def toolchain(self) -> dict[str, str]:
+        return toolchain_for(gpu_target(self._target))
+
+    def visible_gpus(self) -> tuple[list[str], str]:
+        return gpu.visible_gpus()
+
+    def owners(self) -> list[int]:
+        """For each launch, the position of its declaration."""
+        return self._owners
+
+    def build_launchers(self, payloads: Sequence[bytes]) -> None:
+        for payload in dict.fromkeys(payloads):
+            host_modules.build_launcher(pickle.loads(payload)[0])
 
     def plan(self, consumer: str) -> list[Plan]:
         planner = Planner(Planning(self._target))

@@ -1,0 +1,66 @@
+"""Where the pool's orders are compiled. Here, that is in worker processes of this machine."""
+
+import re
+from collections.abc import Callable
+from typing import Protocol
+
+from ktool.build.plans import Compiled, Duplicate, Order
+from ktool.store.records import FAILED, Binary, Verdict
+from ktool.workers import NO_GPU, Crew, Worker, WorkerLostError, start_fork_server
+
+_MODULE = "ktool.build.compiler"
+
+# Given the digest of what a back end would be run on, says whether to run it.
+Claim = Callable[[str], bool]
+
+
+class Compilers(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many threads should call `compile` at once."""
+
+    def prepare(self) -> None:
+        """Orders will come soon."""
+
+    def compile(self, order: Order, has_siblings: bool, claim: Claim) -> Compiled | Duplicate: ...
+
+
+class LocalCompilers:
+    """Each caller has a process to itself, so a crash or a hang costs that one variant."""
+
+    def __init__(self, crew: Crew, slots: int, timeout: float) -> None:
+        self.slots, self._crew, self._timeout = slots, crew, timeout
+        self._idle: list[Worker] = []
+
+    def prepare(self) -> None:
+        start_fork_server(_MODULE)
+
+    def compile(self, order: Order, has_siblings: bool, claim: Claim) -> Compiled | Duplicate:
+        worker = self._worker()
+        try:
+            result: Compiled | Duplicate = worker.call(
+                "compile", order, has_siblings, timeout=self._timeout, answer=claim
+            )
+        except WorkerLostError as lost:
+            return failure(order, _loss(order, lost, worker.output))
+        self._idle.append(worker)
+        return result
+
+    def _worker(self) -> Worker:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._crew.start(f"{_MODULE}:Compiler", environment=NO_GPU, preload=_MODULE, logged=True)
+
+
+def failure(order: Order, reason: str) -> Compiled:
+    """An accident, which is not stored."""
+    return Compiled(Binary(order.variant, order.config, Verdict(FAILED, reason)), {}, will_repeat=False)
+
+
+def _loss(order: Order, lost: WorkerLostError, output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    complaints = [line for line in lines if re.search("error|assert|unreachable", line, re.IGNORECASE)]
+    said = "".join(f": {line[:300]}" for line in complaints[:1] or lines[-1:])
+    advice = ". --compile-timeout allows longer." if lost.timed_out else said
+    return order.in_users_terms(f"{order.place}: the compiler {lost}{advice}")

@@ -1,0 +1,53 @@
+"""Compiling on a cluster: one Ray task for each order."""
+
+from dataclasses import replace
+
+import ray
+
+from ktool.build.compilers import Claim, failure
+from ktool.build.plans import Compiled, Duplicate, Order
+from ktool.cluster import node
+from ktool.cluster.nodes import CPU, Nodes
+from ktool.compat.variables import is_compiler_setting
+from ktool.errors import describe
+
+_RETRIES = 5  # after the loss of a worker or a node
+_LEAST_SLOTS, _MOST_SLOTS = 8, 1024
+
+
+class RayCompilers:
+    def __init__(self, nodes: Nodes, slots: int | None, timeout: float) -> None:
+        # More than there are CPUs: none then waits for the network, and an autoscaler sees the demand.
+        self.slots = slots or min(max(2 * nodes.amount_of(CPU), _LEAST_SLOTS), _MOST_SLOTS)
+        self._nodes, self._timeout, self._torch = nodes, timeout, node.torch_version()
+        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(node.compile_order)
+
+    def prepare(self) -> None:
+        pass
+
+    def compile(self, order: Order, has_siblings: bool, claim: Claim) -> Compiled | Duplicate:
+        sent = replace(order, environment=_settings_for(order), recipe=b"", is_remote=True)
+        while True:
+            with self._nodes.calling():
+                task = self._task.options(label_selector=self._nodes.selector(CPU))
+                try:
+                    result = self._nodes.result(task.remote(sent, self._timeout, self._torch), CPU)
+                except ray.exceptions.RayError as error:
+                    cause = describe(error).strip().splitlines()
+                    return failure(order, f"Ray could not run its compile: {cause[0]} {cause[-1] * (len(cause) > 1)}")
+                if isinstance(result, Compiled | Duplicate):
+                    return result
+                self._nodes.refuse(result)
+
+
+def _settings_for(order: Order) -> dict[str, str]:
+    """The compiler's own variables, and any that the kernel's text names. The rest may be secret, and stays here."""
+
+    def is_named(name: str) -> bool:
+        return any(f"{quote}{name}{quote}".encode(errors="replace") in order.payload for quote in "'\"")
+
+    return {
+        name: value
+        for name, value in order.environment.items()
+        if is_compiler_setting(name) or name in order.variant.environment or is_named(name)
+    }

@@ -1,0 +1,139 @@
+"""Trials on a cluster: one Ray actor for each GPU."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from ktool.cluster import node
+from ktool.cluster.nodes import GPU, Nodes
+from ktool.compat.variables import is_compiler_setting
+from ktool.errors import InputError, KtoolError, describe
+from ktool.inputs.declarations import Declaration
+from ktool.serve.reasons import toolchain_differences
+from ktool.store.store import Store
+from ktool.targets import Target
+from ktool.tune.gpus import GpuLostError
+from ktool.tune.rig import Rig
+from ktool.workers import NO_GPU, Crew
+
+_MODEL = "accelerator_type:"
+
+
+def project_of(declarations: Sequence[Declaration]) -> Path | None:
+    """The folder that has the manifests, and the packages of the files that they name by relative paths."""
+    folders = []
+    for declared in declarations:
+        folders.append(os.path.normpath(declared.folder))
+        for file in (
+            name.rpartition(":")[0] for name in (declared.source, declared.inputs, declared.reference) if name
+        ):
+            if file.endswith(".py") and not file.startswith(("/", "~")):
+                holders = Path(os.path.normpath(declared.folder / file)).parents
+                folders.append(str(next(folder for folder in holders if not (folder / "__init__.py").exists())))
+    return Path(os.path.commonpath(folders)) if folders else None
+
+
+class RayGpus:
+    def __init__(
+        self, nodes: Nodes, declarations: Sequence[Declaration], wanted: Target | None, store: Store, timeout: float
+    ) -> None:
+        project = project_of(declarations)
+        self._declarations = [replace(d, folder=Path(os.path.relpath(d.folder, project))) for d in declarations]
+        self._nodes, self._wanted, self._store, self._timeout = nodes, wanted, store, timeout
+        self._hosts: list[_Host] = []
+        self._lock = threading.Lock()
+        resources = (name for member in nodes.having(GPU) for name in member["Resources"])
+        models = sorted({name.removeprefix(_MODEL) for name in resources if name.startswith(_MODEL)})
+        if len(models) > 1 and not wanted:
+            raise InputError(f"the Ray cluster has GPUs of several models: {', '.join(models)}. Choose one with -t.")
+
+    @property
+    def count(self) -> int:
+        return max(1, self._nodes.amount_of(GPU))
+
+    def acquire(self) -> tuple[Rig, Target]:
+        """Ray knows a GPU's model only roughly, so each is asked, and a node that has another is passed over."""
+        settings = {name: value for name, value in os.environ.items() if is_compiler_setting(name)}
+        for _ in range(self.count + 3):
+            host = _Host(self._nodes, self._declarations, settings)
+            with contextlib.suppress(GpuLostError):
+                if target := self._admit(host):
+                    self._hosts.append(host)
+                    return Rig(lambda host=host: host, self._timeout), target  # type: ignore[misc]
+            host.release()
+        raise KtoolError("the Ray cluster has lost one GPU worker after another. Look at its logs.")
+
+    def close(self) -> None:
+        for host in self._hosts:
+            with contextlib.suppress(GpuLostError):
+                for module, content in host.ask("host_modules"):
+                    self._store.put_artifact(module, content)
+            host.release()
+
+    def _admit(self, host: "_Host") -> Target | None:
+        member, refusal = host.ask("admission", node.torch_version(), resource=GPU)
+        if not refusal:
+            target: Target = host.call("target")
+            with self._lock:
+                if self._wanted and not self._wanted.includes(target):
+                    self._nodes.pass_over_gpus_of(member, f"its GPU is {target.device}")
+                    return None
+                if not (differences := list(toolchain_differences(host.call("toolchain"), _toolchain(target.name)))):
+                    self._wanted = target
+                    return target
+            refusal = node.Refusal(member, "; ".join(differences))
+        self._nodes.refuse(refusal)
+        return None
+
+
+class _Host:
+    """An actor, which is called as its trial worker would be."""
+
+    def __init__(self, nodes: Nodes, *args: Any) -> None:
+        self._nodes = nodes
+        with nodes.calling():
+            # It holds no CPU, or on a small node it could starve the compiles that it waits for.
+            actors = ray.remote(num_gpus=1, num_cpus=0, label_selector=nodes.selector(GPU))(node.GpuHost)
+            self._actor = actors.remote(*args)
+
+    def ask(self, method: str, *args: Any, resource: str | None = None) -> Any:
+        with self._nodes.calling():
+            try:
+                return self._nodes.result(getattr(self._actor, method).remote(*args), resource)
+            except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
+                raise GpuLostError("the Ray cluster lost a GPU worker") from None
+            except ray.exceptions.RayError as error:
+                raise KtoolError(f"Ray could not run a trial: {describe(error)}") from None
+
+    def call(
+        self, method: str, *args: Any, timeout: float | None = None, answer: Callable[[Any], Any] | None = None
+    ) -> Any:
+        result, error = self.ask("call", method, args, timeout)
+        if error:
+            raise error
+        return result
+
+    def kill(self) -> None:
+        """Only the trial worker. If the node has gone, the fault was not the config's, and this says so."""
+        self.ask("kill_worker")
+
+    def release(self) -> None:
+        with self._nodes.calling():
+            ray.kill(self._actor)
+
+
+@functools.cache
+def _toolchain(target: str) -> dict[str, str]:
+    """This machine's."""
+    with Crew() as crew:
+        found: dict[str, str] = crew.start("ktool.serve.doctor:Probe", environment=NO_GPU).call("look", [target])[1][
+            target
+        ]
+    return found

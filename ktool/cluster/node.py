@@ -1,0 +1,100 @@
+"""What runs in Ray's workers. As on one machine, the compiler and the trials get processes of their own."""
+
+import atexit
+import functools
+import importlib.metadata
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ray
+
+from ktool.build.compilers import LocalCompilers
+from ktool.build.plans import Compiled, Duplicate, Order
+from ktool.compat.variables import is_compiler_setting
+from ktool.errors import ForeignBuildError, KtoolError
+from ktool.inputs.declarations import Declaration
+from ktool.store.entries import list_records
+from ktool.store.records import MODULE, Artifact
+from ktool.store.store import Store
+from ktool.tune.gpus import GPU_WORKER
+from ktool.workers import Crew, Worker
+
+_NEEDED = ("triton", "torch", "cloudpickle", "elftools")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    node: str
+    reason: str
+
+
+def torch_version() -> str:
+    """A node that only compiles may have the build for CPUs."""
+    return importlib.metadata.version("torch").partition("+")[0]
+
+
+def this_node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+@functools.cache
+def refusal(torch: str) -> Refusal | None:
+    """What can be told without starting a worker."""
+    if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+        return Refusal(this_node(), f"it cannot import {', '.join(missing)}; install ktool there")
+    return Refusal(this_node(), f"torch is {torch_version()}, and was {torch}") if torch_version() != torch else None
+
+
+def compile_order(order: Order, timeout: float, torch: str) -> Compiled | Duplicate | Refusal:
+    try:
+        return refusal(torch) or _compilers(timeout).compile(order, False, lambda digest: True)
+    except ForeignBuildError as error:
+        return Refusal(this_node(), str(error))
+
+
+class GpuHost:
+    """An actor that holds one GPU, for one trial worker after another."""
+
+    def __init__(self, declarations: Sequence[Declaration], settings: Mapping[str, str]) -> None:
+        """The declarations' folders are relative to the working folder that Ray has copied."""
+        self._declarations = [replace(declared, folder=declared.folder.absolute()) for declared in declarations]
+        self._store = Store(_crew().scratch / "modules")
+        self._worker: Worker | None = None
+        for name in list(filter(is_compiler_setting, os.environ)):
+            del os.environ[name]
+        os.environ.update(settings)
+
+    def admission(self, torch: str) -> tuple[str, Refusal | None]:
+        return this_node(), refusal(torch)
+
+    def call(self, method: str, args: tuple[Any, ...], timeout: float | None) -> tuple[Any, KtoolError | None]:
+        """Ray would wrap an error in a type of its own, so it is returned."""
+        self._worker = self._worker or _crew().start(GPU_WORKER, self._declarations, self._store)
+        try:
+            return self._worker.call(method, *args, timeout=timeout), None
+        except KtoolError as error:
+            return None, error
+
+    def kill_worker(self) -> None:
+        if self._worker:
+            self._worker.kill()
+        self._worker = None
+
+    def host_modules(self) -> list[tuple[Artifact, bytes]]:
+        modules = (record for record in list_records(self._store, kind=MODULE) if isinstance(record, Artifact))
+        return [(module, self._store.read_blob(module.content)) for module in modules]
+
+
+@functools.cache
+def _crew() -> Crew:
+    crew = Crew()
+    atexit.register(crew.__exit__)
+    return crew
+
+
+@functools.cache
+def _compilers(timeout: float) -> LocalCompilers:
+    return LocalCompilers(_crew(), 1, timeout)

@@ -1,0 +1,126 @@
+"""Whether a lock file still answers what the inputs ask on one GPU model, and why not."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ktool.build.plans import Need, Plan
+from ktool.lock.contents import Choice, Lock, Locked, Use
+from ktool.store.layer import name_of, winner_name
+from ktool.store.records import TIMING, Problem, Winner
+from ktool.variants import format_key, format_values
+
+_CONFIGS_CHANGED = "its configs changed"
+
+
+class Check:
+    def __init__(self, lock: Lock, device: str) -> None:
+        self.stale: defaultdict[str, list[str]] = defaultdict(list)  # causes by kernel
+        self.chosen: dict[str, Choice] = {
+            name_of(e.choice): e.choice for e in lock.on(device) if e.choice.kind == TIMING
+        }
+        self._lock, self._device = lock, device
+        self._launches: set[tuple[str, Use]] = set()
+        self._winners: defaultdict[str, list[Winner]] = defaultdict(list)
+        for entry in lock.on(device):
+            if isinstance(entry.choice, Winner):
+                self._winners[entry.choice.kernel].append(entry.choice)
+
+    def ask(self, need: Need) -> None:
+        """A script's autotuner has come upon a new tuning key."""
+        problem, winner = need.problem, self._winner(need.problem)
+        if winner and (winner.declared or winner.config in need.configs):
+            self._choose(winner, problem)
+        elif winner:
+            self.complain(problem.kernel, _outside(winner))
+        # Inductor's copy of a user's kernel may have been tuned as a module of its own.
+        elif all(other.problem.space for other in self._winners[problem.kernel]):
+            self.complain(problem.kernel, self._why_none(problem))
+
+    def narrow(self, plan: Plan) -> Plan:
+        """`plan` with only the locked configs. Call it after `ask`."""
+        plan, problem = replace(plan, imported=None), plan.problem
+        if plan.declared_arguments and not plan.is_extra:
+            return self._narrow_declared(plan)
+        # Within a process, Triton shares a choice among constexpr arguments that its key leaves out.
+        alike = (w for w in self._winners[problem.kernel] if w.key == problem.key_on(self._device))
+        winners = [winner for winner in alike if winner.problem.space == problem.space]
+        narrowed = plan.only(*(winner.config for winner in winners))
+        for winner in winners:
+            self.chosen.setdefault(name_of(winner), winner)
+        if not (winners or plan.is_extra or len(plan.candidates) == 1 or problem.kernel in self.stale):
+            self.complain(problem.kernel, self._why_none(problem))
+        return narrowed if narrowed.candidates or len(plan.candidates) > 1 else plan
+
+    def look_for_leftovers(self, entries: Iterable[Locked], present: Sequence[Use], *, judge: bool) -> list[str]:
+        """Call it last, with one file's entries and inputs. Returns the kernels that only a GPU saw a script launch."""
+        inputs, unseen, known = {use.input for use in present}, [], set(self.stale)
+        for entry in entries:
+            name, kernel = name_of(entry.choice), entry.choice.kernel
+            for use in sorted(use for use in entry.uses if use.input in inputs):
+                if use in present and not use.arguments:
+                    unseen += [] if name in self.chosen else [kernel]
+                    self.chosen.setdefault(name, entry.choice)
+                elif judge and (name, use.launch) not in self._launches and kernel not in known:
+                    gone = f"the script `{use.script}`" if use.script else use.sizes or "it"
+                    self.complain(kernel, f"its sizes changed: {use.input} no longer has {gone}")
+        return list(dict.fromkeys(unseen))
+
+    def complain(self, kernel: str, cause: str) -> None:
+        if cause not in self.stale[kernel]:
+            self.stale[kernel].append(cause)
+
+    def _narrow_declared(self, plan: Plan) -> Plan:
+        problem, winner = plan.problem, self._winner(plan.problem)
+        if winner is None:
+            # With one config there is nothing to choose, unless it had winners that are now out of date.
+            if len(plan.candidates) > 1 or self._winners[problem.kernel]:
+                self.complain(problem.kernel, self._why_none(problem))
+            return plan
+        use, narrowed = Use.of_launch("", plan), plan.only(winner.config)
+        tuned = [other.launch for other in self._lock.entries[name_of(winner)].uses if other.arguments]
+        if tuned and use not in tuned:
+            self.complain(problem.kernel, _difference(use, tuned))
+        elif not narrowed.candidates:
+            self.complain(problem.kernel, _outside(winner))
+        self._launches.add((name_of(winner), use))
+        self._choose(winner, problem)
+        return narrowed
+
+    def _choose(self, winner: Winner, problem: Problem) -> None:
+        """The live problem says more than the file's, which is how Triton itself would look the winner up."""
+        self.chosen[name_of(winner)] = replace(winner, problem=problem)
+
+    def _winner(self, problem: Problem) -> Winner | None:
+        entry = self._lock.entries.get(winner_name(problem, self._device, was_searched=True))
+        return entry.choice if entry and isinstance(entry.choice, Winner) else None
+
+    def _why_none(self, problem: Problem) -> str:
+        locked = [winner.problem for winner in self._winners[problem.kernel]]
+        if not locked:
+            return "it has not been tuned"
+        if not problem.space:
+            return "Inductor now generates other code for it: its source, its sizes or torch changed"
+        if not (same_source := [other for other in locked if other.source == problem.source]):
+            is_same_text = any(other.text == problem.text for other in locked)
+            return (
+                "the source of a callee, or a constant that it reads, changed" if is_same_text else "its source changed"
+            )
+        if all(other.space != problem.space for other in same_source):
+            return _CONFIGS_CHANGED
+        if any(other.arguments == problem.arguments for other in same_source):
+            return _CONFIGS_CHANGED
+        is_known_key = any(other.tuning_key == problem.tuning_key for other in same_source)
+        return f"its sizes changed: {format_key(problem.arguments) if is_known_key else problem.label} is new"
+
+
+def _difference(use: Use, tuned: Sequence[Use]) -> str:
+    if not (same_sizes := [other for other in tuned if other.sizes == use.sizes]):
+        return f"its sizes changed: {use.sizes} is new"
+    if any(other.arguments == use.arguments for other in same_sizes):
+        return _CONFIGS_CHANGED
+    return "its arguments or their sizes changed"
+
+
+def _outside(winner: Winner) -> str:
+    return f"{_CONFIGS_CHANGED}: its winner, {format_values(winner.config)}, is not among them"

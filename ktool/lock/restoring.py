@@ -1,0 +1,106 @@
+"""`ktool compile --locked`: the lock files' choices and only their binaries, or an account of what is out of date."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ktool.build.job import Planned
+from ktool.errors import OutOfDateError
+from ktool.inputs.assignments import Shares
+from ktool.lock.checking import Check
+from ktool.lock.contents import Lock
+from ktool.lock.places import Member
+from ktool.lock.text import read_lock
+from ktool.lock.updating import impose
+from ktool.store.store import Store
+from ktool.targets import Target
+
+_CAUSES_SHOWN = 3  # for each kernel
+
+
+class Restoration:
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.warnings: list[str] = []
+        self.winners = 0
+        self._members, self._merged = members, Lock()
+        self._files = {path: _read(path) for path in dict.fromkeys(member.path for member in members)}
+        self.title = " and ".join(map(str, self._files))
+        for lock in self._files.values():
+            self._merged.devices |= lock.devices
+            for entry in lock.entries.values():
+                self._merged.add(entry.choice, entry.uses)
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(self._merged.devices.values())
+
+    def on_locked_models(self, shares: Shares, *, need_all: bool) -> Shares:
+        """Each target gives way to the GPUs that it was tuned on, since Inductor's code depends on the model."""
+        found: Shares = defaultdict(list)
+        untuned = [target for target in shares if not any(map(target.includes, self.targets))]
+        for target, groups in shares.items():
+            for model in filter(target.includes, self.targets):
+                found[model] += [group for group in groups if group not in found[model]]
+        names = ", ".join(target.name if target.any_model else target.device for target in untuned)
+        if untuned and (need_all or not found):
+            models = ", ".join(self._merged.devices) or "no GPU"
+            raise OutOfDateError(f"{self.title} was tuned on {models}, and not on {names}. Run `ktool autotune` there.")
+        if untuned:
+            self.warnings.append(f"nothing is built for {names}: {self.title} has no winners from such a GPU.")
+        return found
+
+    def as_store(self, folder: Path) -> Store:
+        """For the planners, so that a script takes the path that the locked choices lead to and no other."""
+        store = Store(folder)
+        for entry in self._merged.entries.values():
+            impose(store, entry.choice)
+        return store
+
+    def narrow(self, planned: list[Planned], store: Store | None, *, is_whole: bool) -> list[Planned]:
+        """Raises OutOfDateError before anything is put into `store`. `is_whole` if no consumer was left out."""
+        checks = {p.target.device: Check(self._merged, p.target.device) for p in planned}
+        for part in planned:
+            for need in part.needs.winners:
+                checks[part.target.device].ask(need)
+            for operator in part.needs.timings:
+                checks[part.target.device].complain(operator, "Inductor has not timed its alternatives at these sizes")
+        narrowed = [replace(p, plans=list(map(checks[p.target.device].narrow, p.plans))) for p in planned]
+        # A script that failed half-way has not shown all that it launches.
+        is_whole = is_whole and not any(part.messages.errors for part in planned)
+        for device, check in checks.items():
+            self._look_for_leftovers(check, device, planned, is_whole)
+        if lines := [
+            _line(kernel, device, causes) for device, c in checks.items() for kernel, causes in c.stale.items()
+        ]:
+            raise OutOfDateError(
+                "\n".join([f"{self.title} is out of date. Run `ktool autotune`, and commit it.", *lines])
+            )
+        for choice in (choice for check in checks.values() for choice in check.chosen.values()):
+            self.winners += choice.kind == "winner"
+            if store:
+                impose(store, choice)
+        return narrowed
+
+    def _look_for_leftovers(self, check: Check, device: str, planned: list[Planned], is_whole: bool) -> None:
+        inputs = [input for part in planned if part.target.device == device for input in part.inputs]
+        for path, lock in self._files.items():
+            present = [m.use for m in self._members if m.path == path and any(m.input is input for input in inputs)]
+            unseen = check.look_for_leftovers(lock.on(device), present, judge=is_whole)
+            self.warnings += [
+                f"{kernel} has a winner that no launch here asked for, so its binary is not built. "
+                "Compile a recording of the script beside it."
+                for kernel in unseen
+                if is_whole
+            ]
+
+
+def _read(path: Path) -> Lock:
+    if not path.exists():
+        raise OutOfDateError(f"there is no {path}. `ktool autotune` writes it beside a manifest, or where --lock says.")
+    return read_lock(path)
+
+
+def _line(kernel: str, device: str, causes: list[str]) -> str:
+    more = [f"and {len(causes) - _CAUSES_SHOWN} more"] if len(causes) > _CAUSES_SHOWN else []
+    return f"  {kernel} on {device}: {'; '.join(causes[:_CAUSES_SHOWN] + more)}"

@@ -1,0 +1,107 @@
+"""`ktool autotune` and lock files: starting from what they have, and writing down what was found."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ktool.errors import DamageError, KtoolError
+from ktool.lock.contents import Choice, Lock, Locked, Use
+from ktool.lock.places import Member
+from ktool.lock.text import lock_text, read_lock
+from ktool.store.layer import name_of
+from ktool.store.records import UNCHECKED, Artifact, Winner
+from ktool.store.store import Store
+from ktool.tune.results import TuneReport
+
+
+def seed(store: Store, members: Sequence[Member]) -> None:
+    """Give the store what has been tuned elsewhere, unless it has tuned that since."""
+    for lock in [read_lock(path) for path in dict.fromkeys(member.path for member in members)]:
+        for choice in (entry.choice for entry in lock.entries.values()):
+            stored = _stored(store, choice)
+            if stored is None or stored.measured <= choice.measured:
+                impose(store, choice)
+
+
+def impose(store: Store, choice: Choice) -> None:
+    """The store's own record of the very same measurement stays, since it has the losers' times too."""
+    stored = _stored(store, choice)
+    if isinstance(choice, Artifact):
+        if not (isinstance(stored, Artifact) and stored.results == choice.results):
+            store.put_artifact(choice)
+    elif not (isinstance(stored, Winner) and (stored.measured, stored.config) == (choice.measured, choice.config)):
+        store.put_winner(choice)
+    elif choice.problem.stock_spelling and not stored.problem.stock_spelling:
+        store.put_winner(replace(stored, problem=choice.problem))
+
+
+def update(path: Path, members: Sequence[Member], report: TuneReport) -> bool:
+    """Replace what the file has for these inputs on these GPU models. Returns whether that changed it."""
+    try:
+        with _one_at_a_time(path.parent):
+            lock = _updated(read_lock(path), [member for member in members if member.path == path], report)
+            text = lock_text(lock)
+            if path.exists() and path.read_text(encoding="utf-8-sig") == text:
+                return False
+            _replace(path.resolve(), text)
+    except OSError as error:
+        raise KtoolError(
+            f"cannot write {path}: {error.strerror}. The store has the winners; mend that and run this again."
+        ) from None
+    return True
+
+
+def _stored(store: Store, choice: Choice) -> Choice | None:
+    with contextlib.suppress(DamageError):
+        if isinstance(record := store.record(name_of(choice)), Winner | Artifact):
+            return record
+    return None
+
+
+def _updated(old: Lock, members: Sequence[Member], report: TuneReport) -> Lock:
+    inputs, lock = {member.use.input for member in members}, Lock(old.devices | report.devices)
+    failed = {finding.problem.kernel for finding in report.findings if finding.error}
+    for name, entry in old.entries.items():
+        is_renewed = entry.choice.device in report.devices and entry.choice.kernel not in failed
+        if uses := frozenset(use for use in entry.uses if not (is_renewed and use.input in inputs)):
+            lock.entries[name] = Locked(entry.choice, uses)
+    for member in members:
+        for used in (used for used in report.used if used.input is member.input):
+            use = Use.of_launch(member.use.input, used.plan) if used.plan else member.use
+            lock.add(_steadied(used.choice, old), [use], overrule=True)
+    return lock
+
+
+def _steadied(choice: Choice, old: Lock) -> Choice:
+    """A winner that cannot be checked is searched for on every run. Finding it again is no reason for a diff."""
+    known = old.entries[name_of(choice)].choice if name_of(choice) in old.entries else None
+    if isinstance(choice, Winner) and isinstance(known, Winner) and choice.checked == known.checked == UNCHECKED:
+        return known if (known.config, known.search) == (choice.config, choice.search) else choice
+    return choice
+
+
+@contextlib.contextmanager
+def _one_at_a_time(folder: Path) -> Iterator[None]:
+    """Jobs on two GPU models may share a checkout. The file itself is replaced, so its folder is what is locked."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, text: str) -> None:
+    temporary = path.with_name(f".{os.urandom(8).hex()}.part")
+    try:
+        with temporary.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

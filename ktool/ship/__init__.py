@@ -1,0 +1,1 @@
+"""Taking entries from one store to another: merging, bundles and remotes."""

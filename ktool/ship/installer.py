@@ -1,0 +1,131 @@
+"""Installing the entries of one target. This runs in a worker."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from ktool.compat import binaries, stock_folders
+from ktool.compat.requests import compiler_settings, toolchain_for
+from ktool.compat.standin import gpu_target, stand_in_for
+from ktool.errors import KtoolError
+from ktool.serve.host_modules import best_module
+from ktool.serve.reasons import toolchain_differences
+from ktool.ship import installing
+from ktool.ship.installing import Installed
+from ktool.store.records import GRAPH, MODULE, SOURCE, TIMING, UNCHECKED, Artifact, Binary, Record, Winner
+from ktool.store.store import Store
+from ktool.targets import Target
+from ktool.variants import INDUCTOR, JIT
+
+_STOCK_PATH = re.compile(r"([0-9a-f]{64})/(\w[\w.-]*)")
+_LEFT_TO_INDUCTOR = {
+    TIMING: "Inductor times its alternatives again, and may then generate other kernels",
+    GRAPH: "compiled graphs are not installed, so torch.compile traces again",
+}
+_Item = TypeVar("_Item")
+
+
+class Installer:
+    def __init__(self, target: Target, store: Store, folder: Path, final: Path, so_far: Installed) -> None:
+        stand_in_for(target)
+        self._target, self._store, self._folder, self._result = target, store, folder, so_far
+        self._triton = stock_folders.TritonFolder(folder / installing.TRITON, final / installing.TRITON)
+        self._installed: defaultdict[str, list[Binary]] = defaultdict(list)  # by kernel
+
+    def install(self, records: list[Record]) -> Installed:
+        try:
+            built = [record for record in records if isinstance(record, Binary) and record.digest]
+            for rivals in _grouped(built, lambda binary: binary.key):
+                self._put_binary(rivals)
+            winners = [record for record in records if isinstance(record, Winner)]
+            for alike in _grouped(winners, lambda winner: (winner.key, winner.problem.space)):
+                self._put_winner(alike)
+            for artifact in (record for record in records if isinstance(record, Artifact)):
+                self._put_artifact(artifact)
+        except OSError as error:
+            raise KtoolError(
+                f"cannot write to {self._folder}: {error.strerror}. Mend that, and run this again."
+            ) from None
+        uses_inductor = any(binary.variant.consumer == INDUCTOR for binary in built)
+        if uses_inductor and self._target.backend == "cuda":
+            self._result.variables |= stock_folders.variables_for_torch()
+        return self._result
+
+    def _put_binary(self, rivals: list[Binary]) -> None:
+        binary, variant = rivals[0], rivals[0].variant
+        if differences := list(toolchain_differences(toolchain_for(gpu_target(self._target)), variant.toolchain)):
+            self._result.leave_out(binary.kernel, f"it was built elsewhere: here {'; '.join(differences)}")
+        elif len(rivals) > 1:
+            reason = "it was built with several values of a constant that Triton's key misses, so any may be wrong"
+            self._result.leave_out(binary.kernel, reason)
+        elif not variant.kernel.isidentifier():
+            self._result.leave_out(binary.kernel, "its name cannot be a file's")
+        else:
+            files = self._store.read_files(binary, assembly=variant.consumer == INDUCTOR)
+            self._triton.put_binary(variant, binaries.localised(files))
+            self._installed[binary.kernel].append(binary)
+            self._result.binaries += 1
+            if variant.environment != compiler_settings():
+                settings = " ".join(f"{name}={value}" for name, value in variant.environment.items())
+                self._result.leave_out(
+                    binary.kernel, f"it hits only with the settings of its build ({settings or 'none'})"
+                )
+
+    def _put_winner(self, rivals: list[Winner]) -> None:
+        """They differ in how they were found, or in constexpr arguments, which Triton's file does not tell apart."""
+        preferred = sorted(rivals, key=lambda winner: (winner.checked != UNCHECKED, bool(winner.trials)))
+        rivals = list({repr(winner.problem.constants): winner for winner in preferred}.values())
+        winner = rivals[0]
+        if any(rival.config != winner.config for rival in rivals):
+            obstacle: str | None = "its winners differ by constexpr arguments that its `key` leaves out"
+        else:
+            obstacle = self._put_for_jit(rivals) if winner.problem.space else self._put_for_inductor(winner)
+        if obstacle:
+            self._result.leave_out(winner.kernel, f"{obstacle}, so it is tuned again")
+        else:
+            self._result.winners += len(rivals)
+
+    def _put_for_jit(self, alike: list[Winner]) -> str | None:
+        winner = alike[0]
+        variants = [b.variant for b in self._installed[winner.kernel] if winner.covers(b.variant)]
+        if any(variant.consumer == INDUCTOR for variant in variants):
+            self._result.leave_out(winner.kernel, "torch.compile times all the configs of a kernel of your own again")
+        spellings = {tuple(other.problem.stock_spelling) for other in alike if other.problem.stock_spelling}
+        # Triton's name for the file covers line numbers and the compiler's settings, as a binary's key does.
+        builds = {(v.kernel_key, repr(v.environment)): v for v in variants if v.consumer == JIT and v.kernel_key}
+        if not spellings:
+            return "Triton keeps no timings for a kernel with one config, no autotuner, an empty key or a pre_hook"
+        if not stock_folders.survives_json(winner.config):
+            return "Triton's file of timings cannot hold a dtype or a tuple"
+        if not builds:
+            return "no binary of it is installed for the JIT"
+        for spelling in spellings:
+            for variant in builds.values():
+                self._triton.put_winner(variant, spelling, winner.config, (winner.time_us or 0) / 1000)
+        self._result.variables["TRITON_CACHE_AUTOTUNING"] = "1"
+        return None
+
+    def _put_for_inductor(self, winner: Winner) -> str | None:
+        source = next(self._store.artifacts(SOURCE, winner.kernel, winner.problem.source), None)
+        if source is None:
+            return "the store lacks its module's text"
+        text = self._store.read_blob(source.content).decode()
+        is_accepted = stock_folders.put_best_config(self._folder / installing.INDUCTOR, text, winner.config)
+        return None if is_accepted else "this torch takes no best config from outside a kernel's own list"
+
+    def _put_artifact(self, artifact: Artifact) -> None:
+        if artifact.kind in _LEFT_TO_INDUCTOR:
+            self._result.leave_out(artifact.kernel, _LEFT_TO_INDUCTOR[artifact.kind])
+        elif artifact.kind == MODULE and (place := _STOCK_PATH.fullmatch(artifact.stock_path)):
+            module = best_module(self._store, artifact.kernel, artifact.key) or artifact
+            self._triton.put_host_module(place[1], place[2], self._store.read_blob(module.content))
+            self._result.modules += 1
+
+
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> Iterable[list[_Item]]:
+    groups: defaultdict[Hashable, list[_Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups.values()

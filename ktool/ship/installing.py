@@ -1,0 +1,85 @@
+"""`ktool cache install`: a store as plain cache folders, for programs that run without ktool."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ktool.compat.versions import supported_architectures
+from ktool.errors import InputError, KtoolError
+from ktool.ship.merging import outgoing, reading_from
+from ktool.store.entries import Selection
+from ktool.store.layer import Layer
+from ktool.store.records import HOST, Record, Winner, decode
+from ktool.store.store import Store
+from ktool.targets import Target, parse_target
+from ktool.workers import NO_GPU, Crew
+
+TRITON, INDUCTOR = "triton", "inductor"  # the folders
+
+
+@dataclass
+class Installed:
+    binaries: int = 0
+    winners: int = 0
+    modules: int = 0
+    variables: dict[str, str] = field(default_factory=dict)
+    unserved: dict[str, list[str]] = field(default_factory=dict)  # kernels by the reason
+
+    def leave_out(self, kernel: str, reason: str) -> None:
+        if kernel not in self.unserved.setdefault(reason, []):
+            self.unserved[reason].append(kernel)
+
+
+def install(
+    store: Store, selection: Selection, models: Sequence[Target], folder: Path, final: Path, *, winners_only: bool
+) -> Installed:
+    """`models` are the GPUs that the user named. `final` is where the folders will be read."""
+    _check_destination(folder)
+    by_target: defaultdict[str, list[Record]] = defaultdict(list)
+    with reading_from(store):
+        for record in (decode(item.data) for item in outgoing(store, selection, winners_only=winners_only)):
+            by_target[record.target].append(record)
+        modules = by_target.pop(HOST, [])
+        shares = {
+            name: _for_one_model(records, [m for m in models if m.name == name]) for name, records in by_target.items()
+        }
+        if not shares:
+            raise KtoolError(f"{store.root} has nothing to install. `ktool cache ls` lists what it has.")
+        result = Installed()
+        result.variables["TRITON_CACHE_DIR"] = str(final / TRITON)
+        result.variables["TORCHINDUCTOR_CACHE_DIR"] = str(final / INDUCTOR)
+        for name in (TRITON, INDUCTOR):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        with Crew() as crew:
+            for name, records in shares.items():
+                if name not in supported_architectures():
+                    result.leave_out(name, "this Triton does not know the target")
+                    continue
+                arguments = parse_target(name), store, folder, final, result
+                worker = crew.start("ktool.ship.installer:Installer", *arguments, environment=NO_GPU)
+                result, modules = worker.call("install", [*records, *modules]), []
+                worker.kill()
+    return result
+
+
+def _check_destination(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{folder}: {nearest} is not a folder that can be written to. Choose another.")
+    if Layer(folder).is_store:
+        raise InputError(f"{folder} is a store. Name another folder; --cache-dir names the store to install from.")
+
+
+def _for_one_model(records: list[Record], named: list[Target]) -> list[Record]:
+    """Stock caches do not tell GPU models apart."""
+    found = {record.device for record in records if isinstance(record, Winner)}
+    devices = found & {model.device for model in named} if named else found
+    if len(devices) > 1:
+        raise InputError(f"the store has winners for {' and '.join(sorted(devices))}. Choose one model, like -t h100.")
+    if found and not devices:
+        raise InputError(
+            f"-t: the store has winners for {' and '.join(sorted(found))}, and none for {named[0].device}."
+        )
+    return [r for r in records if not isinstance(r, Winner) or r.device in devices]

@@ -1,0 +1,150 @@
+"""What leaves a store, and what another takes of it. Stores can be merged in any order."""
+
+import contextlib
+import gzip
+import io
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ktool.errors import DamageError, InputError
+from ktool.store.entries import Selection
+from ktool.store.layer import blob_place, checked_blob
+from ktool.store.records import Binary, Record, Winner, decode
+from ktool.store.standings import Standings
+from ktool.store.store import Store
+from ktool.units import format_size
+
+LARGEST_FILE = 256 << 20  # packed or unpacked; the largest binaries seen are a few megabytes
+ABSENT = -1
+
+# Gives each of the named blobs with its checked bytes.
+Fetch = Callable[[set[str]], Iterable[tuple[str, bytes]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A record on its way, as the bytes that it had: a later release may have put more in them."""
+
+    name: str
+    data: bytes
+    blobs: list[str]
+    target: str
+    rank: int
+
+    @classmethod
+    def of(cls, name: str, data: bytes, record: Record) -> "Item":
+        return cls(name, data, record.blobs, record.target, rank_of(record))
+
+
+@dataclass
+class Moved:
+    """How a transfer went."""
+
+    entries: int = 0
+    size: int = 0
+    present: int = 0  # entries that the other side had already
+    damage: list[str] = field(default_factory=list)  # files of a remote that were passed over
+
+    def add(self, other: "Moved") -> None:
+        self.entries += other.entries
+        self.size += other.size
+        self.present += other.present
+
+
+def rank_of(record: Record) -> int:
+    """Of two entries with one name the higher is kept: the later measurement, or the build that got further."""
+    if isinstance(record, Binary):
+        return bool(record.digest) + (record.verdict is None)
+    return record.measured
+
+
+def rank_in(store: Store, name: str) -> int:
+    """That of the entry under `name`, if it is whole."""
+    with contextlib.suppress(DamageError):
+        if record := store.record(name):
+            for blob in record.blobs:
+                store.packed_blob(blob)
+            return rank_of(record)
+    return ABSENT
+
+
+def is_news(store: Store, name: str, record: Record) -> bool:
+    if isinstance(record, Winner):
+        later = (rival for rival in store.winners(record.kernel, record.key) if rival.measured > record.measured)
+        if any(rival.supersedes(record) for rival in later):
+            return False
+    return rank_of(record) > rank_in(store, name)
+
+
+def outgoing(store: Store, selection: Selection, *, winners_only: bool = False) -> list[Item]:
+    """The selected entries of all layers, by name. Raises DamageError."""
+    standings = Standings(store) if winners_only else None
+    items = []
+    for name in sorted({name for layer in store.layers for name in layer.record_names()}):
+        if data := store.packed_record(name):
+            record = decode(data)
+            if selection.ships(record) and not (standings and standings.has_lost(record)):
+                items.append(Item.of(name, data, record))
+    return items
+
+
+@contextlib.contextmanager
+def reading_from(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except DamageError as damage:
+        raise DamageError(f"{store.root} is damaged: {damage}. `ktool cache verify --repair` removes that.") from None
+
+
+def unpacked_size(name: str, data: bytes) -> int:
+    """Check a blob that comes from elsewhere. Raises DamageError."""
+    checked_blob(name, data)
+    try:
+        size = len(gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_FILE + 1) if name.endswith(".gz") else data)
+    except (OSError, EOFError, zlib.error):
+        raise DamageError(f"{blob_place(name)}: it cannot be unpacked") from None
+    if size > LARGEST_FILE:
+        raise DamageError(f"{blob_place(name)}: it unpacks to more than {format_size(LARGEST_FILE)}")
+    return size
+
+
+def take(store: Store, items: list[Item], fetch: Fetch) -> int:
+    """Add `items` and the blobs that they lack, or nothing if any cannot be had. Returns the bytes written."""
+    size = 0
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        nonlocal size
+        # Looked for under the lock, so that `prune` cannot take a blob that is counted on.
+        lacking = {name for name in {name for item in items for name in item.blobs} if not _has_blob(store, name)}
+        blobs = ((blob_place(name), data) for name, data in fetch(lacking))
+        for name, data in itertools.chain(blobs, ((item.name, item.data) for item in items)):
+            size += len(data)
+            yield name, data
+
+    with store.writing():
+        store.publish(files())
+        for record in (decode(item.data) for item in items if item.name.startswith("winners/")):
+            assert isinstance(record, Winner)
+            store.retire_rivals_of(record)
+    return size
+
+
+def _has_blob(store: Store, name: str) -> bool:
+    """A layer's copy does not count, so that the store stays whole without it."""
+    try:
+        store.own.packed_blob(name)
+    except DamageError:
+        return False
+    return True
+
+
+def merge_store(source: Store, store: Store, selection: Selection, *, winners_only: bool = False) -> Moved:
+    if not any(layer.is_store for layer in source.layers):
+        raise InputError(f"{source.root} is not a ktool store. Name a bundle, or a folder that ktool has filled.")
+    with reading_from(source):
+        offered = outgoing(source, selection, winners_only=winners_only)
+        items = [item for item in offered if is_news(store, item.name, decode(item.data))]
+        size = take(store, items, lambda names: ((name, source.packed_blob(name)) for name in names))
+    return Moved(len(items), size, len(offered) - len(items))

@@ -1,0 +1,156 @@
+"""One folder in the store's format: where its files are, and reading them.
+
+Reading takes no lock and needs no write access. Every read is checked against a digest.
+"""
+
+import contextlib
+import gzip
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ktool.digests import digest, digest_bytes
+from ktool.errors import DamageError, InputError
+from ktool.store import records
+from ktool.store.records import ARTIFACT_KINDS, Artifact, Problem, Record, Winner
+
+FORMAT = 1
+MARKER = "format"
+MARKER_TEXT = f"ktool store {FORMAT}\n"
+REMOTE_MARKER_TEXT = f"ktool remote {FORMAT}\n"
+
+_SECTIONS = ("binaries", "winners", *(f"{kind}s" for kind in ARTIFACT_KINDS))
+_FILE_NAME = re.compile(r"[0-9a-f]{64}-[0-9a-f]{16}\.json")
+RECORD_NAME = re.compile(rf"(?:{'|'.join(_SECTIONS)})/[A-Za-z0-9_]{{1,100}}/{_FILE_NAME.pattern}")
+
+
+def name_of(record: Record) -> str:
+    """Its path in any store."""
+    if isinstance(record, Winner):
+        return winner_name(record.problem, record.device, was_searched=bool(record.trials))
+    if isinstance(record, Artifact):
+        return record_name(f"{record.kind}s", record.kernel, record.key, record.slot)
+    return record_name("binaries", record.kernel, *record.variant.identity)
+
+
+def record_name(section: str, kernel: str, key: str, version: str) -> str:
+    return f"{_kernel_folder(section, kernel)}/{key}-{version[:16]}.json"
+
+
+def winner_name(problem: Problem, device: str, *, was_searched: bool) -> str:
+    """A search and a stock run have a place each, so neither overwrites the other."""
+    slot = digest(problem.space, problem.constants, was_searched)
+    return record_name("winners", problem.kernel, problem.key_on(device), slot)
+
+
+def blob_place(name: str) -> str:
+    return f"blobs/{name[:2]}/{name}"
+
+
+def checked_record(name: str, data: bytes) -> Record:
+    """The record in `data`, which must be the one that belongs under `name`."""
+    try:
+        record = records.decode(data)
+        if name_of(record) != name:
+            raise DamageError("it holds another entry's record")
+    except DamageError as damage:
+        raise DamageError(f"{name}: {damage}") from None
+    return record
+
+
+def checked_blob(name: str, data: bytes) -> bytes:
+    if digest_bytes(data) != name[:64]:
+        raise DamageError(f"{blob_place(name)}: its content does not match its name")
+    return data
+
+
+def refuse_newer_format(marker: str, holder: object, remedy: str = "") -> None:
+    found = re.fullmatch(r"ktool (store|remote) (\d{1,9})\n", marker)
+    if found and int(found[2]) > FORMAT:
+        raise InputError(
+            f"{holder} has {found[1]} format {found[2]}, and this ktool reads format {FORMAT}. Upgrade ktool{remedy}."
+        )
+
+
+class Layer:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        if root.exists() and not root.is_dir():
+            raise InputError(f"{root} is a file, and a store is a folder. Choose another with --cache-dir.")
+        marker = self.marker()
+        refuse_newer_format(marker, root, ", or choose another folder with --cache-dir")
+        if marker == REMOTE_MARKER_TEXT:
+            raise InputError(f"{root} is a remote, and not a store. Fill a store from it with `ktool cache pull`.")
+
+    def marker(self) -> str:
+        try:
+            return (self.root / MARKER).read_text(errors="replace")
+        except OSError:
+            return ""
+
+    @property
+    def is_store(self) -> bool:
+        return self.marker() == MARKER_TEXT or any(self.record_names())
+
+    def path(self, record: Record) -> Path:
+        return self.root / name_of(record)
+
+    def blob_path(self, name: str) -> Path:
+        return self.root / blob_place(name)
+
+    def read(self, name: str) -> Record:
+        return checked_record(name, self.read_bytes(name))
+
+    def read_bytes(self, name: str) -> bytes:
+        try:
+            return (self.root / name).read_bytes()
+        except OSError as error:
+            raise DamageError(f"{name}: {str(error.strerror).lower()}") from None
+
+    def packed_record(self, name: str) -> bytes:
+        checked_record(name, data := self.read_bytes(name))
+        return data
+
+    def packed_blob(self, name: str) -> bytes:
+        """As it lies on disk."""
+        return checked_blob(name, self.read_bytes(blob_place(name)))
+
+    def read_blob(self, name: str) -> bytes:
+        data = self.packed_blob(name)
+        return gzip.decompress(data) if name.endswith(".gz") else data
+
+    def record_names(self, kind: str = "") -> Iterator[str]:
+        """`kind` is "winner" or that of an artifact. Without it, they are of all kinds."""
+        for section in [f"{kind}s"] if kind else _SECTIONS:
+            yield from filter(RECORD_NAME.fullmatch, self._files_under(section))
+
+    def records_of(self, section: str, kernel: str, key: str, ending: str = "") -> Iterator[Record]:
+        """The intact ones whose file names start with `key` and have that `ending`."""
+        for name in self._listing(_kernel_folder(section, kernel), key, ending):
+            with contextlib.suppress(DamageError):
+                if (record := self.read(name)).kernel == kernel:
+                    yield record
+
+    def blob_paths(self) -> Iterator[Path]:
+        paths = (self.root / name for name in self._files_under("blobs"))
+        return (path for path in paths if records.is_blob_name(path.name))
+
+    def temporary_paths(self) -> Iterator[Path]:
+        return (self.root / name for name in self._listing("tmp") if re.fullmatch(r"tmp/[0-9a-f]{32}\.part", name))
+
+    def _files_under(self, section: str) -> Iterator[str]:
+        return (name for folder in self._listing(section) for name in self._listing(folder))
+
+    def _listing(self, folder: str, start: str = "", ending: str = "") -> list[str]:
+        """What is in `folder`, by name. A link to a folder is not followed: it may lead out of the store."""
+        path = self.root / folder
+        try:
+            names = [] if path.is_symlink() else os.listdir(path)  # noqa: PTH208  A Path for each would be slow.
+        except OSError:
+            names = []
+        return sorted(f"{folder}/{name}" for name in names if name.startswith(start) and name.endswith(ending))
+
+
+def _kernel_folder(section: str, kernel: str) -> str:
+    return f"{section}/{re.sub(r'[^A-Za-z0-9_]', '_', kernel)[:100]}"

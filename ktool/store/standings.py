@@ -1,0 +1,31 @@
+"""Which binaries of tuned kernels have won something."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ktool.store.entries import list_records
+from ktool.store.records import Binary, Record, Winner
+from ktool.store.store import Store
+
+
+class Standings:
+    def __init__(self, store: Store) -> None:
+        self._winners: defaultdict[str, dict[str, Winner]] = defaultdict(dict)
+        for winner in list_records(store, kind="winner"):
+            assert isinstance(winner, Winner)
+            # Of the many sizes that one config may have won, one will do.
+            choice = repr((winner.problem.source, winner.target, winner.config))
+            self._winners[winner.kernel][choice] = replace(winner, trials=[], rejected=[])
+
+    def has_won(self, record: Record) -> bool:
+        return True in self._results(record)
+
+    def has_lost(self, record: Record) -> bool:
+        """Whether it is a binary or verdict of a kernel that has winners, and is not the binary of any."""
+        return self._results(record) == {False}
+
+    def _results(self, record: Record) -> set[bool]:
+        if not isinstance(record, Binary):
+            return set()
+        variant = record.variant
+        return {variant.has_config(w.config) for w in self._winners[variant.kernel].values() if w.covers(variant)}

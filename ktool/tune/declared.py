@@ -1,0 +1,92 @@
+"""`ktool autotune` for declared kernels: a search for each tuning key, on as many GPUs as there are."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from multiprocessing.pool import ThreadPool
+
+from ktool.build.job import Assignment, BuildReport, collect, plans_from, running_user_code, submit
+from ktool.build.plans import Plan, Planning
+from ktool.launches import Declared
+from ktool.tune.budget import Budget
+from ktool.tune.gpus import Gpus, Rigs
+from ktool.tune.results import TuneReport, Used
+from ktool.tune.rig import Rig
+from ktool.tune.search import Finding, Planned, Search, Tools, settled_winner
+from ktool.variants import JIT, Config
+from ktool.workers import Crew, Worker
+
+
+def tune_declared(
+    declarations: Sequence[Declared], crew: Crew, gpus: Gpus, tools: Tools, budget: Budget, report: TuneReport
+) -> None:
+    first, target = gpus.acquire()
+    rigs = Rigs(gpus, first, tools.progress)
+    planner = Assignment.declared(Planning(target), declarations, ()).start(crew)
+    plans, owners = rigs.run(lambda rig: (plans_from(rig.worker, JIT), rig.worker.call("owners")))
+    # Inductor takes seconds over its first kernel, whichever that is, so it gets one during the search.
+    sample = dict(enumerate(candidate.config for plan in plans[:1] for candidate in plan.candidates[:1]))
+    practice = ThreadPoolExecutor(1).submit(_inductor_plans, planner, sample)
+    findings = _search_all(plans, rigs, gpus.count, tools, budget)
+    winners = {n: winner for n, plan in enumerate(plans) if (winner := findings[_group(plan)].winner)}
+    winning = [plans[position].only(winner.config) for position, winner in winners.items()]
+    untried = [plan for plan in winning if findings[_group(plan)].reused]
+    rigs.run(lambda rig: _build_launchers(rig, untried))
+    rigs.close()
+    practice.result()
+    # Both consumers get the winners' binaries. The losers are not built for Inductor, which will never ask for them.
+    winning += _inductor_plans(planner, {position: winner.config for position, winner in winners.items()})
+    built = BuildReport()
+    collect(built, [submit(tools.pool, plan) for plan in winning if plan.candidates], inductor_is_optional=True)
+    report.findings += findings.values()
+    report.notes += built.notes + built.errors
+    report.devices[target.device] = target
+    for position, winner in winners.items():
+        plan = plans[position]
+        report.used.append(Used(declarations[owners[position]], replace(winner, problem=plan.problem), plan))
+
+
+def _build_launchers(rig: Rig, plans: list[Plan]) -> None:
+    """A trial would have stored the host module that launches each, which a machine with no C compiler needs."""
+    with running_user_code():
+        rig.worker.call("build_launchers", [order.payload for plan in plans for order in plan.orders])
+
+
+def _inductor_plans(planner: Worker, configs: dict[int, Config]) -> list[Plan]:
+    with running_user_code():
+        plans: list[Plan] = planner.call("plan_for_inductor", configs)
+    return plans
+
+
+def _search_all(plans: list[Plan], rigs: Rigs, gpus: int, tools: Tools, budget: Budget) -> dict[str, Finding]:
+    groups: defaultdict[str, list[Planned]] = defaultdict(list)
+    for position, plan in enumerate(plans):
+        groups[_group(plan)].append((plan, position))
+    findings = {}
+    for key, launches in groups.items():
+        if not tools.force and (winner := settled_winner(tools.store, launches)):
+            tools.store.touch(winner)
+            findings[key] = Finding.reusing(winner)
+        elif not budget:
+            # The compilers work ahead while earlier searches have the GPU.
+            tools.pool.submit(launches[0][0].orders, rank=launches[0][1])
+    open_keys = [key for key in groups if key not in findings]
+    at_once = max(1, min(gpus, len(open_keys)))
+    for _ in range(at_once - 1):
+        rigs.add_one()
+
+    def search(done: int) -> tuple[str, Finding]:
+        key, rounds = open_keys[done], math.ceil((len(open_keys) - done) / at_once)
+        return key, rigs.run(lambda rig: Search(groups[key], rig, tools, budget.for_one_of(rounds)).run())
+
+    # These threads, unlike an executor's, do not hold up the exit after a failure or Ctrl-C.
+    with ThreadPool(at_once) as threads:
+        findings |= threads.imap_unordered(search, range(len(open_keys)))
+    return {key: findings[key] for key in groups}
+
+
+def _group(plan: Plan) -> str:
+    """Launches that one winner will serve."""
+    return plan.problem.key_on(plan.target.device) + plan.problem.space

@@ -1,0 +1,126 @@
+"""The GPUs of one model that searches are spread over. A search stays on one, so that its times compare."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+from ktool.build.job import running_user_code
+from ktool.errors import DismissedError, KtoolError, NoGpuError
+from ktool.launches import Declared
+from ktool.progress import Progress
+from ktool.store.store import Store
+from ktool.targets import Target
+from ktool.tune.rig import NoRoomError, Rig
+from ktool.workers import Crew
+
+GPU_WORKER = "ktool.tune.worker:GpuWorker"
+
+_LOSSES_BORNE = 3  # by one search
+_Result = TypeVar("_Result")
+
+
+class GpuLostError(KtoolError):
+    """A GPU has gone with its machine, through no fault of the config that it was running."""
+
+
+class Gpus(Protocol):
+    @property
+    def count(self) -> int:
+        """How many there may be, once the first has been acquired."""
+
+    def acquire(self) -> tuple[Rig, Target]:
+        """One more, of the same model as the first. This may wait, and any thread may call it."""
+
+    def close(self) -> None: ...
+
+
+class LocalGpus:
+    def __init__(
+        self, crew: Crew, declarations: Sequence[Declared], wanted: Target | None, store: Store, timeout: float
+    ) -> None:
+        self.count = 1
+        self._crew, self._arguments, self._wanted, self._timeout = crew, (declarations, store), wanted, timeout
+        self._others: list[dict[str, str]] | None = None  # for each, the variables that leave it alone visible
+        self._rigs: list[Rig] = []
+
+    def acquire(self) -> tuple[Rig, Target]:
+        if self._others is not None:
+            return self._open(self._others.pop(0))
+        rig, target = self._open({})
+        models, variable = rig.worker.call("visible_gpus")
+        names = os.environ.get(variable, ",".join(map(str, range(len(models))))).split(",")
+        untried = [(model, {variable: name.strip()}) for model, name in zip(models, names, strict=False)][1:]
+        while self._wanted and not self._wanted.includes(target):
+            rig.close()
+            if not (untried := [gpu for gpu in untried if gpu[0] != target.device]):
+                raise NoGpuError(f"-t: this machine has no such GPU, only {', '.join(dict.fromkeys(models))}.")
+            rig, target = self._open(untried.pop(0)[1])
+        self._others = [variables for model, variables in untried if model == target.device]
+        self.count += len(self._others)
+        return rig, target
+
+    def close(self) -> None:
+        for rig in self._rigs:
+            rig.close()
+
+    def _open(self, variables: dict[str, str]) -> tuple[Rig, Target]:
+        rig = Rig(lambda: self._crew.start(GPU_WORKER, *self._arguments, environment=variables), self._timeout)
+        self._rigs.append(rig)
+        with running_user_code():
+            return rig, rig.worker.call("target")
+
+
+class Rigs:
+    """Lends each caller a rig that is free. A GPU that is lost, or is full of other people's work, is left out."""
+
+    def __init__(self, gpus: Gpus, first: Rig, progress: Progress) -> None:
+        self._gpus, self._progress = gpus, progress
+        self._free: queue.SimpleQueue[Rig | KtoolError] = queue.SimpleQueue()
+        self._free.put(first)
+        self._expected, self._is_closed, self._lock = 1, False, threading.Lock()
+
+    def add_one(self) -> None:
+        """In the background: work goes on with the others while a GPU starts, or is held by another job."""
+
+        def acquire() -> None:
+            try:
+                self._free.put(self._gpus.acquire()[0])
+            except KtoolError as error:
+                self._do_without(error)
+
+        with self._lock:
+            self._expected += 1
+        threading.Thread(target=acquire, daemon=True).start()
+
+    def run(self, work: Callable[[Rig], _Result]) -> _Result:
+        losses = 0
+        while isinstance(rig := self._free.get(), Rig):
+            try:
+                result = work(rig)
+            except NoRoomError as error:
+                rig.close()
+                self._do_without(error)
+            except GpuLostError as error:
+                if (losses := losses + 1) > _LOSSES_BORNE:
+                    raise KtoolError(f"{error}, {losses} times in one search. Run this again to go on.") from None
+                self.add_one()
+                self._do_without(error)
+            else:
+                self._free.put(rig)
+                return result
+        self._free.put(rig)  # for the next caller to raise too
+        raise rig
+
+    def close(self) -> None:
+        self._is_closed = True  # a GPU that is still starting is no loss
+        self._gpus.close()
+
+    def _do_without(self, error: KtoolError) -> None:
+        with self._lock:
+            self._expected -= 1
+            if not self._expected:
+                self._free.put(error)
+            elif not (self._is_closed or isinstance(error, DismissedError | NoGpuError)):
+                self._progress.announce(f"warning: {str(error).rstrip('.')}. The work goes on without it.")

@@ -1,0 +1,9 @@
+"""On PYTHONPATH, this gives each of ktool's trial workers the GPUs that TEST_GPUS lists."""
+import os
+import sys
+
+if "TEST_GPUS" in os.environ and "--multiprocessing-fork" in sys.orig_argv:
+    import pretend_gpus
+    from ktool.compat.imports import when_imported
+
+    when_imported("ktool.tune.worker", pretend_gpus.install)

@@ -1,0 +1,48 @@
+"""Lets `ktool autotune` run on declared kernels where there is no GPU. tests/data/pretending puts it in place.
+
+Planning and compiling are real. A trial is made up: every config is right, and the largest BLOCK is the fastest.
+TEST_GPUS lists the machine's models, TEST_TRIALS names a log, and TEST_TRIAL_TIME slows each trial down.
+"""
+import os
+import time
+
+
+def install(worker):
+    from ktool.build.space import Space
+    from ktool.compat.standin import stand_in_for
+    from ktool.targets import parse_target
+    from ktool.tune.rig import NoRoomError
+    from ktool.tune.trials import Trial
+
+    models = os.environ["TEST_GPUS"].split(",")
+    visible = [int(index) for index in os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(models))))).split(",")]
+
+    class Pretender(worker.GpuWorker):
+        device = "meta"
+
+        def _find_target(self):
+            target = parse_target(models[visible[0]])
+            stand_in_for(target)
+            return target
+
+        def visible_gpus(self):
+            return [parse_target(models[index]).device for index in visible], "CUDA_VISIBLE_DEVICES"
+
+        def open(self, launch):
+            if os.environ.get("TEST_FULL_GPU") == str(visible[0]):
+                raise NoRoomError("the GPU has too little free memory")
+            self.space = Space(self._makers[launch]())
+
+        def attempt(self, method, *args):
+            if method == "check":
+                time.sleep(float(os.environ.get("TEST_TRIAL_TIME", 0)))
+                if log := os.environ.get("TEST_TRIALS"):
+                    with open(log, "a") as file:
+                        print(os.environ.get("TEST_NODE", "") + str(visible[0]), self.space.launch.label, file=file)
+                return Trial(group=next(iter(args[2]), args[1]))
+            if method == "time":
+                return {index: [1e4 / self.space.configs[index].get("BLOCK", index + 1)] * args[1] for index in args[0]}
+            assert args[2]["cubin"].startswith(b"\x7fELF")
+            return None
+
+    worker.GpuWorker = Pretender
