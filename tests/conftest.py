@@ -62,6 +62,7 @@ class Ktool:
 
     def __init__(self, folder):
         self.folder, self.store = folder, folder / "store"
+        self.prefix = []  # of the command, as to enter a namespace
         ambient = ("KTOOL_", "TRITON_", "TORCHINDUCTOR_")
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(ambient)}
         self.environment |= {
@@ -78,7 +79,7 @@ class Ktool:
         return self.execute(*self.command(*args), code=code, **environment)
 
     def command(self, *args):
-        return [sys.executable, "-m", "ktool", *map(str, args)]
+        return [*self.prefix, sys.executable, "-m", "ktool", *map(str, args)]
 
     def execute(self, *command, code=0, **environment):
         variables = {name: str(value) for name, value in (self.environment | environment).items() if value is not None}

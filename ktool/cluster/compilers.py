@@ -7,9 +7,8 @@ import ray
 from ktool.build.compilers import Claim, failure
 from ktool.build.plans import Compiled, Duplicate, Order
 from ktool.cluster import node
-from ktool.cluster.nodes import CPU, Nodes
+from ktool.cluster.nodes import CPU, Nodes, gist_of
 from ktool.compat.variables import is_compiler_setting
-from ktool.errors import describe
 
 _RETRIES = 5  # after the loss of a worker or a node
 _LEAST_SLOTS, _MOST_SLOTS = 8, 1024
@@ -33,8 +32,7 @@ class RayCompilers:
                 try:
                     result = self._nodes.result(task.remote(sent, self._timeout, self._torch), CPU)
                 except ray.exceptions.RayError as error:
-                    cause = describe(error).strip().splitlines()
-                    return failure(order, f"Ray could not run its compile: {cause[0]} {cause[-1] * (len(cause) > 1)}")
+                    return failure(order, f"Ray could not run its compile: {gist_of(error)}")
                 if isinstance(result, Compiled | Duplicate):
                     return result
                 self._nodes.refuse(result)

@@ -12,14 +12,14 @@ from typing import Any
 import ray
 
 from ktool.cluster import node
-from ktool.cluster.nodes import GPU, Nodes
+from ktool.cluster.nodes import GPU, Nodes, gist_of
 from ktool.compat.variables import is_compiler_setting
-from ktool.errors import InputError, KtoolError, describe
+from ktool.errors import InputError, KtoolError
 from ktool.inputs.declarations import Declaration
 from ktool.serve.reasons import toolchain_differences
 from ktool.store.store import Store
 from ktool.targets import Target
-from ktool.tune.gpus import GpuLostError
+from ktool.tune.gpus import LOSSES_BORNE, GpuLostError
 from ktool.tune.rig import Rig
 from ktool.workers import NO_GPU, Crew
 
@@ -61,14 +61,18 @@ class RayGpus:
     def acquire(self) -> tuple[Rig, Target]:
         """Ray knows a GPU's model only roughly, so each is asked, and a node that has another is passed over."""
         settings = {name: value for name, value in os.environ.items() if is_compiler_setting(name)}
-        for _ in range(self.count + 3):
+        losses = 0
+        while True:
             host = _Host(self._nodes, self._declarations, settings)
-            with contextlib.suppress(GpuLostError):
+            try:
                 if target := self._admit(host):
-                    self._hosts.append(host)
-                    return Rig(lambda host=host: host, self._timeout), target  # type: ignore[misc]
+                    break
+            except GpuLostError:
+                if (losses := losses + 1) > LOSSES_BORNE:
+                    raise
             host.release()
-        raise KtoolError("the Ray cluster has lost one GPU worker after another. Look at its logs.")
+        self._hosts.append(host)
+        return Rig(lambda: host, self._timeout), target
 
     def close(self) -> None:
         for host in self._hosts:
@@ -107,10 +111,10 @@ class _Host:
         with self._nodes.calling():
             try:
                 return self._nodes.result(getattr(self._actor, method).remote(*args), resource)
-            except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
-                raise GpuLostError("the Ray cluster lost a GPU worker") from None
+            except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
+                raise GpuLostError(f"the Ray cluster lost a GPU worker ({gist_of(error)})") from None
             except ray.exceptions.RayError as error:
-                raise KtoolError(f"Ray could not run a trial: {describe(error)}") from None
+                raise KtoolError(f"Ray could not run a trial: {gist_of(error)}") from None
 
     def call(
         self, method: str, *args: Any, timeout: float | None = None, answer: Callable[[Any], Any] | None = None

@@ -1,9 +1,11 @@
 """The connection to a cluster, and which of its nodes may be given work."""
 
 import contextlib
+import glob
 import logging
 import os
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Iterator
@@ -28,14 +30,20 @@ def joined(
     patience: float, progress: Progress, project: Path | None = None, store: Path | None = None
 ) -> Iterator["Nodes"]:
     """The nodes get this very ktool and, as their working folder, a copy of `project` without `store`."""
-    environment: dict[str, Any] = {"py_modules": [str(Path(ktool.__file__).parent)], "excludes": ["__pycache__", ".*"]}
+    environment: dict[str, Any] = {"py_modules": [str(Path(ktool.__file__).parent)], "excludes": ["__pycache__", ".?*"]}
     if project:
         environment["working_dir"] = str(project)
-        environment["excludes"] += [f"/{store.relative_to(project)}"] if store and project in store.parents else []
+    if store and store.is_dir() and project and project in store.parents:
+        # Its parts are named, since the patterns also apply to ktool, which has a `store` too.
+        environment["excludes"] += [f"/{glob.escape(str(part.relative_to(project)))}" for part in store.iterdir()]
     with contextlib.redirect_stdout(sys.stderr):  # Ray prints the news of a lost node
         try:
             address = os.environ.get("RAY_ADDRESS") or "auto"
             ray.init(address, runtime_env=environment, log_to_driver=False, logging_level=logging.ERROR)
+        except getattr(ray.exceptions, "AuthenticationError", ()):
+            raise InputError(
+                "--executor ray: the cluster wants its token. Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH."
+            ) from None
         except ConnectionError:
             raise InputError(
                 "--executor ray: no cluster answers. Set RAY_ADDRESS, or run `ray start --head`."
@@ -49,6 +57,11 @@ def joined(
         finally:
             nodes.dismiss()
             ray.shutdown()
+
+
+def gist_of(error: Exception) -> str:
+    """Ray's errors run to many lines, and end with the cause."""
+    return textwrap.shorten(describe(error).strip().splitlines()[-1], 300).rstrip(".")
 
 
 class Nodes:

@@ -10,6 +10,7 @@ from triton.runtime import build
 
 from ktool.compat.patching import wrap
 from ktool.compat.versions import builds_a_launcher_for_each_signature
+from ktool.digests import digest_bytes
 
 
 def watch_builds(on_build: Callable[[str], None]) -> None:
@@ -19,12 +20,31 @@ def watch_builds(on_build: Callable[[str], None]) -> None:
         return original(name, *args, **kwargs)
 
 
-def wrap_cache(in_front_of: Callable[[str, Any], Any]) -> None:
-    """`in_front_of` gets Triton's key for a module and the stock cache manager, and returns the one to use."""
+def wrap_cache(in_front_of: Callable[[list[str], Any], Any]) -> None:
+    """`in_front_of` gets Triton's keys for a module and the stock cache manager, and returns the one to use.
+
+    There are two, since the key has what `file` says of Python, and slim images lack that program.
+    """
+    spellings: dict[str, list[str]] = {}
+
+    class Digest:
+        def __init__(self, data: bytes = b"") -> None:
+            self._data = data
+
+        def update(self, data: bytes) -> None:
+            self._data += data
+
+        def hexdigest(self) -> str:
+            own = build.platform_key().encode()
+            platforms = (own.rpartition(b",")[0] + linkage for linkage in (b",ELF", b","))
+            spellings[key := digest_bytes(self._data)] = [digest_bytes(self._data.replace(own, p)) for p in platforms]
+            return key
+
+    build.hashlib = types.SimpleNamespace(sha256=Digest)
 
     @wrap(build, "get_cache_manager")
     def manager(original: Any, key: str) -> Any:
-        return in_front_of(key, original(key))
+        return in_front_of(spellings.get(key, [key]), original(key))
 
 
 def build_launcher(source: Any) -> None:

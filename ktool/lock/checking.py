@@ -52,7 +52,7 @@ class Check:
             self.complain(problem.kernel, self._why_none(problem))
         return narrowed if narrowed.candidates or len(plan.candidates) > 1 else plan
 
-    def look_for_leftovers(self, entries: Iterable[Locked], present: Sequence[Use], *, judge: bool) -> list[str]:
+    def look_for_leftovers(self, entries: Iterable[Locked], present: Sequence[Use]) -> list[str]:
         """Call it last, with one file's entries and inputs. Returns the kernels that only a GPU saw a script launch."""
         inputs, unseen, known = {use.input for use in present}, [], set(self.stale)
         for entry in entries:
@@ -61,7 +61,7 @@ class Check:
                 if use in present and not use.arguments:
                     unseen += [] if name in self.chosen else [kernel]
                     self.chosen.setdefault(name, entry.choice)
-                elif judge and (name, use.launch) not in self._launches and kernel not in known:
+                elif (name, use.launch) not in self._launches and kernel not in known:
                     gone = f"the script `{use.script}`" if use.script else use.sizes or "it"
                     self.complain(kernel, f"its sizes changed: {use.input} no longer has {gone}")
         return list(dict.fromkeys(unseen))

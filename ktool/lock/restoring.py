@@ -86,7 +86,7 @@ class Restoration:
         inputs = [input for part in planned if part.target.device == device for input in part.inputs]
         for path, lock in self._files.items():
             present = [m.use for m in self._members if m.path == path and any(m.input is input for input in inputs)]
-            unseen = check.look_for_leftovers(lock.on(device), present, judge=is_whole)
+            unseen = check.look_for_leftovers(lock.on(device), present)
             self.warnings += [
                 f"{kernel} has a winner that no launch here asked for, so its binary is not built. "
                 "Compile a recording of the script beside it."

@@ -30,8 +30,8 @@ def _own_slot() -> str:
 class _ModuleCache:
     """The store in front of the stock cache manager. Triton builds a module anew if the served one does not load."""
 
-    def __init__(self, store: Callable[[], Store], key: str, stock: Any) -> None:
-        self._store, self._key, self._stock = store, key, stock
+    def __init__(self, store: Callable[[], Store], keys: list[str], stock: Any) -> None:
+        self._store, self._keys, self._stock = store, keys, stock
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stock, name)
@@ -59,6 +59,6 @@ class _ModuleCache:
 
     def _record(self, name: str) -> Artifact:
         """The file's name has the Python version."""
-        key, slot = digest(self._key, name), _own_slot()
+        key, slot = digest(self._keys[0], name), _own_slot()
         place = name.partition(".")[0], HOST, platform.machine(), key, slot
-        return Artifact(MODULE, *place, stock_path=f"{self._key}/{name}")
+        return Artifact(MODULE, *place, stock_paths=[f"{key}/{name}" for key in self._keys])

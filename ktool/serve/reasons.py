@@ -54,7 +54,7 @@ def setup_differences(toolchain: Mapping[str, str], environment: Mapping[str, st
 def toolchain_differences(now: Mapping[str, str], then: Mapping[str, str]) -> Iterator[str]:
     changed = {name for name in now if now[name] != then.get(name)}
     if "triton" in changed:
-        yield f"Triton is {now['triton']}, and was {then['triton']}"
+        yield f"Triton is {now['triton']}, and was {then.get('triton')}"
     elif {"build", "python"} <= changed:
         yield f"Python is {now['python']}, and was {then['python']}, and Triton has a build for each"
     elif "build" in changed:

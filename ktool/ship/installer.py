@@ -118,10 +118,10 @@ class Installer:
     def _put_artifact(self, artifact: Artifact) -> None:
         if artifact.kind in _LEFT_TO_INDUCTOR:
             self._result.leave_out(artifact.kernel, _LEFT_TO_INDUCTOR[artifact.kind])
-        elif artifact.kind == MODULE and (place := _STOCK_PATH.fullmatch(artifact.stock_path)):
-            module = best_module(self._store, artifact.kernel, artifact.key) or artifact
-            self._triton.put_host_module(place[1], place[2], self._store.read_blob(module.content))
-            self._result.modules += 1
+        elif artifact.kind == MODULE and artifact == best_module(self._store, artifact.kernel, artifact.key):
+            for place in filter(None, map(_STOCK_PATH.fullmatch, artifact.stock_paths)):
+                self._triton.put_host_module(place[1], place[2], self._store.read_blob(artifact.content))
+            self._result.modules += bool(artifact.stock_paths)
 
 
 def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> Iterable[list[_Item]]:

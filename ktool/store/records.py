@@ -173,7 +173,7 @@ class Artifact:
     content: str = ""  # the blob, of all but a timing
     results: dict[str, Any] = field(default_factory=dict)  # of a timing, by alternative
     measured: int = field(default=0, compare=False)  # of a timing, as for a winner
-    stock_path: str = ""  # of a host module: Triton's key for it, a slash and its file name
+    stock_paths: list[str] = field(default_factory=list)  # of a host module: Triton's key, a slash and its file name
 
     @property
     def config(self) -> Config:

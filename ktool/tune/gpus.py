@@ -17,7 +17,7 @@ from ktool.workers import Crew
 
 GPU_WORKER = "ktool.tune.worker:GpuWorker"
 
-_LOSSES_BORNE = 3  # by one search
+LOSSES_BORNE = 3  # in a row
 _Result = TypeVar("_Result")
 
 
@@ -103,7 +103,7 @@ class Rigs:
                 rig.close()
                 self._do_without(error)
             except GpuLostError as error:
-                if (losses := losses + 1) > _LOSSES_BORNE:
+                if (losses := losses + 1) > LOSSES_BORNE:
                     raise KtoolError(f"{error}, {losses} times in one search. Run this again to go on.") from None
                 self.add_one()
                 self._do_without(error)

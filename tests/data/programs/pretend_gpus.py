@@ -1,7 +1,7 @@
 """Lets `ktool autotune` run on declared kernels where there is no GPU. tests/data/pretending puts it in place.
 
 Planning and compiling are real. A trial is made up: every config is right, and the largest BLOCK is the fastest.
-TEST_GPUS lists the machine's models, TEST_TRIALS names a log, and TEST_TRIAL_TIME slows each trial down.
+TEST_GPUS lists the machine's models, TEST_TRIALS names a log, and a trial waits until TEST_TRIAL_COMPANY GPUs are in it.
 """
 import os
 import time
@@ -35,10 +35,11 @@ def install(worker):
 
         def attempt(self, method, *args):
             if method == "check":
-                time.sleep(float(os.environ.get("TEST_TRIAL_TIME", 0)))
                 if log := os.environ.get("TEST_TRIALS"):
                     with open(log, "a") as file:
                         print(os.environ.get("TEST_NODE", "") + str(visible[0]), self.space.launch.label, file=file)
+                    while len({line.split()[0] for line in open(log)}) < int(os.environ.get("TEST_TRIAL_COMPANY", 0)):
+                        time.sleep(0.05)
                 return Trial(group=next(iter(args[2]), args[1]))
             if method == "time":
                 return {index: [1e4 / self.space.configs[index].get("BLOCK", index + 1)] * args[1] for index in args[0]}
