@@ -6,11 +6,10 @@ import itertools
 import os
 import random
 import tarfile
-from dataclasses import replace
 
 import pytest
 import zstandard
-from records import PROBLEM, files_of, put_binary, put_module, put_winner, variant
+from records import files_of, put_binary, put_module, put_winner, variant
 
 from ktool.digests import digest_bytes
 from ktool.errors import KtoolError
@@ -189,10 +188,17 @@ def test_an_import_mends_damage(ktool, bundle):
     assert files_of(ktool.store) == dict(members_of(bundle))
 
 
+def test_an_earlier_winner_is_taken_only_by_force(ktool, bundle):
+    put_winner(Store(ktool.store), 128, measured=100)
+    assert "1 winner or timing lost to a later one" in ktool("cache", "import", bundle).err
+    ktool("cache", "import", bundle, "--force")
+    assert [entry["config"]["BLOCK"] for entry in ktool.entries("--kind", "winner")] == [64]
+
+
 def test_stores_merge_to_the_same_in_any_order(tmp_path):
     first, second, third = stores = [Store(tmp_path / name) for name in "abc"]
     trials = [{"config": {"BLOCK": block, "num_warps": 4}} for block in (64, 128, 256)]
-    put_winner(first, 64, trials=trials, measured=100, problem=replace(PROBLEM, space="an older list"))
+    put_winner(first, 64, checked="none", measured=400)
     put_winner(second, 128, trials=trials, measured=200)
     put_winner(third, 256, trials=trials, measured=300)
     first.put_binary(Binary(variant(64), {}, Verdict("unusable", "too large for a smaller GPU")), {"json": b"{}"})

@@ -8,7 +8,7 @@ import tomllib
 from dataclasses import replace
 
 import pytest
-from conftest import DATA, H100, NOTHING, Ktool, counts
+from conftest import DATA, H100, NOTHING, TRACES, WORKLOADS, Ktool, counts, keys_by_kernel, recorded_keys
 from records import PROBLEM
 
 from ktool.errors import InputError
@@ -221,3 +221,32 @@ def test_installed_folders_serve_the_winners_to_stock_triton_from_where_they_wer
         project.execute("sh", "-c", f'{exports}\nexec "$@"', "sh", sys.executable, "-c", program).out == "[256, 256]\n"
     )
     assert sorted(final.rglob("*")) == before
+
+
+@pytest.mark.recorded_keys
+def test_a_real_gpus_lock_file_gives_the_best_configs_that_inductor_looks_for(ktool):
+    shutil.copy(WORKLOADS / "compiled_training.py", ktool.folder)
+    variants = ktool.compile("compiled_training.py", "--locked", "--lock", DATA / "locks" / "compiled_training.lock")
+    assert all(keys <= recorded_keys("compiled_training")[name] for name, keys in keys_by_kernel(variants).items())
+    installed = ktool("cache", "install", "plain", "--json").json
+    assert (installed["winners"], installed["unserved"]) == (11, [])
+    written = {path.name for path in (ktool.folder / "plain").rglob("*.best_config")}
+    assert {path.name for path in (TRACES / "inductor_cache").rglob("*.best_config")} <= written
+
+
+def test_a_winner_is_one_that_every_launch_with_its_key_allows(project):
+    edit(project, "ktool.toml", "{ n = [512, 4096] }", '{ n = [512], m = [4096, 128] }\nwhere = "BLOCK <= m"')
+    (winner,) = project("autotune", "--json").json["winners"]
+    assert (winner["config"]["BLOCK"], [rejection["config"]["BLOCK"] for rejection in winner["rejected"]]) == (
+        128,
+        [256],
+    )
+    project(*CHECK)
+
+
+def test_a_scripts_winner_is_stale_even_if_its_kernel_now_has_one_config(project):
+    for_script(project)
+    edit(project, "ktool.toml", "grid =", "configs = { BLOCK = [256, 512] }\ngrid =")
+    assert "its configs changed" in project(*CHECK, code=3).err
+    edit(project, "app.py", "(64, 128, 256)", "(64,)")
+    assert "its configs changed" in project(*CHECK, "app.py", code=3).err

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 from records import files_of, put_binary, put_module, put_winner
-from servers import KEY, SECRET, Seaweed, require, wait_until
+from servers import KEY, SECRET, Seaweed, free_ports, require, wait_until
 
 from ktool.store.store import Store
 from ktool.store.verify import verify
@@ -52,7 +52,7 @@ def test_only_what_is_missing_travels(ktool, pushed):
     binary = put_binary(Store(ktool.store), 256)
     new = len(Store(ktool.store).own.path(binary).read_bytes()) + len(binary.key) * 100  # its other blobs are shared
     for command in (["push", "remote"], ["pull", f"file://{pushed}", "--cache-dir", "other"]):
-        assert move(ktool, *command) == {"entries": 1, "size": new, "present": 5, "damage": []}
+        assert move(ktool, *command) == {"entries": 1, "size": new, "present": 5, "outdated": 0, "damage": []}
         assert move(ktool, *command)["size"] == 0
 
 
@@ -98,6 +98,7 @@ def test_a_folder_that_is_a_store_stays_one(ktool, pushed):
         (["pull", "nowhere"], "nothing has been pushed there"),
         (["pull", "s4://bucket"], "no URL that fsspec knows"),
         (["push", "http://me:hunter22@127.0.0.1:1/x?token=hunter22"], "http://127.0.0.1:1/x: HTTP can only be pulled"),
+        (["pull", "http://me:p@ss/hunter22@127.0.0.1:1/x"], "as %40"),
         (["push", "s3://me:hunter22/x@bucket/x"], "s3://bucket/x: this URL has credentials"),
     ],
 )
@@ -105,6 +106,12 @@ def test_a_bad_url_gets_a_clear_error(ktool, arguments, message):
     error = ktool("cache", *arguments, code=2).err
     assert message in error
     assert "hunter22" not in error
+
+
+def test_a_place_with_an_index_of_its_own_is_not_pushed_to(ktool, pushed):
+    index = ktool.write("site/index", "mine")
+    assert "not a remote" in ktool("cache", "push", "site", code=2).err
+    assert files_of(index.parent) == {"index": b"mine"}
 
 
 def test_a_first_ci_run_can_pull_from_nothing(ktool):
@@ -225,3 +232,26 @@ def test_many_pushes_at_once_to_a_folder_leave_a_whole_index(ktool):
     assert [(push.communicate()[1][:6], push.returncode) for push in pushes] == [("Pushed", 0)] * 6
     assert len((ktool.folder / "remote" / "index").read_text().splitlines()) == 130 + 1
     assert move(ktool, "pull", "remote")["entries"] == 130
+
+
+def test_google_cloud_storage(ktool):
+    require("gcsfs and gcp-storage-emulator", all(map(importlib.util.find_spec, ("gcsfs", "gcp_storage_emulator"))))
+    from gcp_storage_emulator.server import create_server
+
+    (port,) = free_ports(1)
+    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="kernels")
+    # With no token to find, gcsfs does not ask a metadata server for one.
+    ktool.environment |= {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1"}
+    ktool.environment |= {
+        "FSSPEC_GS_TOKEN": "anon",
+        "NO_GCE_CHECK": "true",
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    }
+    filled(ktool.store, range(20))
+    server.start()
+    try:
+        assert [move(ktool, "push", "gs://kernels/x")["entries"] for _ in range(2)] == [20, 0]
+        move(ktool, "pull", "gs://kernels/x", "--cache-dir", "other")
+    finally:
+        server.stop()
+    assert files_of(ktool.folder / "other") == files_of(ktool.store)

@@ -133,11 +133,21 @@ def build(
         planned = narrowing(planned) if narrowing else planned
         for plan in () if options.dry_run else (plan for part in planned for plan in part.plans):
             _keep_choices(plan, store)
-        shares = [[submit(pool, shard.part_of(plan)) for plan in part.plans] for part in planned]
-        for part, submitted in zip(planned, shares, strict=True):
+        pool.submit(order for part in planned for plan in part.plans for order in shard.part_of(plan).orders)
+        for part in planned:
+            submitted = [submit(pool, _share_of(plan, shard, pool)) for plan in part.plans]
             collect(report, submitted, inductor_is_optional=part.assignment.inductor_is_optional)
             report.add(part.messages)
     return report
+
+
+def _share_of(plan: Plan, shard: Shard, pool: CompilePool) -> Plan:
+    """A shard whose own candidates all fail tries the others', and reports the launch if none is usable."""
+    share = shard.part_of(plan)
+    if share.is_partial and share.candidates and not plan.is_extra:
+        orders = (*share.orders, *plan.orders)
+        return plan if all(pool.submit([order])[0].result().reason for order in orders) else share
+    return share
 
 
 def winners_only(store: Store) -> Narrowing:

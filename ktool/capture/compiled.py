@@ -11,6 +11,7 @@ from ktool.capture.script import RECORDING_ROUTE
 from ktool.compat import inductor_tuners, kernels
 from ktool.compat.inductor_modules import load_kernel
 from ktool.compat.inductor_planning import short_reason
+from ktool.compat.inductor_sources import with_stock_caching
 from ktool.compat.inductor_timings import Question, guess
 from ktool.errors import users_line
 from ktool.serve.problems import tuners_problem
@@ -83,7 +84,7 @@ class CompiledPlanner:
                 config = inductor_tuners.live_config(winner.config, configs)
                 configs += [] if any(config is listed for listed in configs) else [config]
         candidates = [self._candidate(tuner, config, args) for config in configs]
-        module = inductor_tuners.module_text(tuner) if len(configs) > 1 else ""
+        module = with_stock_caching(inductor_tuners.module_text(tuner)) if len(configs) > 1 else ""
         return self._planner.announced(
             Plan(problem, "", target, INDUCTOR, candidates, imported=imported, module=module)
         )

@@ -50,6 +50,7 @@ def export(
 def import_(
     sources: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Bundles, or the folders of other stores.")],
     max_size: Annotated[str, typer.Option(metavar="SIZE", help="Refuse a bundle that unpacks to more.")] = "16GB",
+    force: Annotated[bool, typer.Option("--force", help="Take its winners even where the store's are later.")] = False,
     cache_dir: options.CacheDir = None,
     layer: options.Layers = None,
     as_json: options.Json = False,
@@ -68,9 +69,9 @@ def import_(
     with output.progress() as progress:
         for path in sources:
             if path.is_dir():
-                total.add(merge_store(Store(path.absolute()), store, Selection()))
+                total.add(merge_store(Store(path.absolute()), store, Selection(), overrule=force))
             else:
-                total.add(import_bundle(path, store, limit, progress))
+                total.add(import_bundle(path, store, limit, progress, overrule=force))
     _show(total, as_json, "Imported", f"into {store.root}")
 
 
@@ -168,5 +169,9 @@ def _store_at(connection: "Connection") -> Store | None:
 def _show(moved: "Moved", as_json: bool, verb: str, place: str) -> None:
     if as_json:
         output.document(asdict(moved))
+    if moved.outdated:
+        output.warning(
+            f"{count(moved.outdated, 'winner or timing', 'winners or timings')} lost to a later one. `ktool cache import --force` overrules that."
+        )
     present = f"; {moved.present:,} there already" if moved.present else ""
     output.say(f"{verb} {count(moved.entries, 'entry', 'entries')}, {format_size(moved.size)}, {place}{present}")

@@ -20,6 +20,7 @@ class Check:
             name_of(e.choice): e.choice for e in lock.on(device) if e.choice.kind == TIMING
         }
         self._lock, self._device = lock, device
+        self._seen: defaultdict[str, list[Problem]] = defaultdict(list)  # by kernel
         self._launches: set[tuple[str, Use]] = set()
         self._winners: defaultdict[str, list[Winner]] = defaultdict(list)
         for entry in lock.on(device):
@@ -40,6 +41,7 @@ class Check:
     def narrow(self, plan: Plan) -> Plan:
         """`plan` with only the locked configs. Call it after `ask`."""
         plan, problem = replace(plan, imported=None), plan.problem
+        self._seen[problem.kernel].append(problem)
         if plan.declared_arguments and not plan.is_extra:
             return self._narrow_declared(plan)
         # Within a process, Triton shares a choice among constexpr arguments that its key leaves out.
@@ -52,23 +54,32 @@ class Check:
             self.complain(problem.kernel, self._why_none(problem))
         return narrowed if narrowed.candidates or len(plan.candidates) > 1 else plan
 
-    def look_for_leftovers(self, entries: Iterable[Locked], present: Sequence[Use]) -> list[str]:
-        """Call it last, with one file's entries and inputs. Returns the kernels that only a GPU saw a script launch."""
+    def look_for_leftovers(self, entries: Iterable[Locked], present: Sequence[Use]) -> list[Winner]:
+        """Call it last, with one file's entries and inputs. Returns a script's winners that nothing asked for."""
         inputs, unseen, known = {use.input for use in present}, [], set(self.stale)
         for entry in entries:
             name, kernel = name_of(entry.choice), entry.choice.kernel
             for use in sorted(use for use in entry.uses if use.input in inputs):
                 if use in present and not use.arguments:
-                    unseen += [] if name in self.chosen else [kernel]
-                    self.chosen.setdefault(name, entry.choice)
+                    if name not in self.chosen and isinstance(entry.choice, Winner) and kernel not in known:
+                        self._take_unasked(entry.choice)
+                        unseen.append(entry.choice)
                 elif (name, use.launch) not in self._launches and kernel not in known:
                     gone = f"the script `{use.script}`" if use.script else use.sizes or "it"
                     self.complain(kernel, f"its sizes changed: {use.input} no longer has {gone}")
-        return list(dict.fromkeys(unseen))
+        return unseen
 
     def complain(self, kernel: str, cause: str) -> None:
         if cause not in self.stale[kernel]:
             self.stale[kernel].append(cause)
+
+    def _take_unasked(self, winner: Winner) -> None:
+        """A script may launch on a GPU what it does not here. But a kernel that is here must still be the same."""
+        locked = winner.problem
+        seen = [problem for problem in self._seen[winner.kernel] if problem.space and locked.space]
+        if seen and all((problem.source, problem.space) != (locked.source, locked.space) for problem in seen):
+            self.complain(winner.kernel, self._why_none(seen[0]))
+        self.chosen[name_of(winner)] = winner
 
     def _narrow_declared(self, plan: Plan) -> Plan:
         problem, winner = plan.problem, self._winner(plan.problem)
@@ -79,7 +90,7 @@ class Check:
             return plan
         use, narrowed = Use.of_launch("", plan), plan.only(winner.config)
         tuned = [other.launch for other in self._lock.entries[name_of(winner)].uses if other.arguments]
-        if tuned and use not in tuned:
+        if use not in tuned and (tuned or plan.declares_configs):
             self.complain(problem.kernel, _difference(use, tuned))
         elif not narrowed.candidates:
             self.complain(problem.kernel, _outside(winner))
@@ -115,6 +126,8 @@ class Check:
 
 
 def _difference(use: Use, tuned: Sequence[Use]) -> str:
+    if not tuned:
+        return _CONFIGS_CHANGED
     if not (same_sizes := [other for other in tuned if other.sizes == use.sizes]):
         return f"its sizes changed: {use.sizes} is new"
     if any(other.arguments == use.arguments for other in same_sizes):

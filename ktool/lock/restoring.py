@@ -88,10 +88,10 @@ class Restoration:
             present = [m.use for m in self._members if m.path == path and any(m.input is input for input in inputs)]
             unseen = check.look_for_leftovers(lock.on(device), present)
             self.warnings += [
-                f"{kernel} has a winner that no launch here asked for, so its binary is not built. "
-                "Compile a recording of the script beside it."
-                for kernel in unseen
-                if is_whole
+                f"no launch here asked for the winner of {winner.kernel} at {winner.problem.label}. If the script no "
+                "longer has it, run `ktool autotune`; if only a GPU gets there, compile a recording too."
+                for winner in unseen
+                if is_whole or any(plan.problem.kernel == winner.kernel for part in planned for plan in part.plans)
             ]
 
 

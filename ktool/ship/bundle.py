@@ -10,7 +10,7 @@ import zstandard
 
 from ktool.errors import DamageError, InputError, KtoolError
 from ktool.progress import Progress
-from ktool.ship.merging import LARGEST_FILE, Item, Moved, is_news, take, unpacked_size
+from ktool.ship.merging import LARGEST_FILE, Item, Moved, Sifter, unpacked_size
 from ktool.store.layer import (
     MARKER,
     MARKER_TEXT,
@@ -54,15 +54,15 @@ def write_bundle(store: Store, items: list[Item], path: Path, progress: Progress
     return Moved(len(items), path.stat().st_size)
 
 
-def import_bundle(path: Path, store: Store, max_size: int, progress: Progress) -> Moved:
+def import_bundle(path: Path, store: Store, max_size: int, progress: Progress, *, overrule: bool = False) -> Moved:
     """The whole bundle is checked before the store is touched."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such file. `ktool cache export` writes bundles.")
     try:
         with path.open("rb") as file:
-            items, present = _news_in(file, path, store, max_size)
-            size = take(store, items, lambda wanted: _blobs_in(file, path, wanted, progress)) if items else 0
-            return Moved(len(items), size, present)
+            sifter = Sifter(store, overrule=overrule)
+            _check_and_offer(file, path, sifter, max_size)
+            return sifter.take(lambda wanted: _blobs_in(file, path, wanted, progress))
     except (DamageError, zstandard.ZstdError) as damage:
         raise DamageError(f"{path} is damaged: {damage}. Nothing of it was imported; export it again.") from None
 
@@ -91,25 +91,22 @@ def _member(name: str, data: bytes) -> bytes:
     return header.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % _BLOCK)
 
 
-def _news_in(file: BinaryIO, path: Path, store: Store, max_size: int) -> tuple[list[Item], int]:
-    items: dict[str, Item] = {}
+def _check_and_offer(file: BinaryIO, path: Path, sifter: Sifter, max_size: int) -> None:
     blobs: set[str] = set()
-    size = records = 0
+    size = 0
     for name, data in _members(file, path):
         if blob := _blob_at(name):
             blobs.add(blob)
         elif RECORD_NAME.fullmatch(name):
-            record, records = checked_record(name, data), records + 1
+            record = checked_record(name, data)
             if absent := set(record.blobs) - blobs:
                 raise DamageError(f"{name} lacks {min(absent)}")
-            if is_news(store, name, record):
-                items[name] = Item.of(name, data, record)
+            sifter.offer(name, data, record)
         else:
             raise DamageError(f"it holds {name[:120]!r}, which is no file of a store")
         size += max(len(data), unpacked_size(blob, data) if blob else 0, _LEAST_ON_DISK)
         if size > max_size:
             raise InputError(f"{path} unpacks to more than {format_size(max_size)}. --max-size allows more.")
-    return list(items.values()), records - len(items)
 
 
 def _blobs_in(file: BinaryIO, path: Path, wanted: set[str], progress: Progress) -> Iterator[tuple[str, bytes]]:

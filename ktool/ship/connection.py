@@ -29,6 +29,10 @@ class Connection:
         self._protocol = url.partition("://")[0].lower() if "://" in url else "file"
         self.is_read_only = self._protocol in _HTTP
         is_folder = self._protocol == "file"
+        if self.is_read_only and re.match(r"[^/]*//[^/?]*[/?].*@", url):
+            raise InputError(
+                "this URL has an @ after its host. Write / and ? in a password as %2F and %3F, and @ as %40."
+            )
         self.title = url if is_folder else without_credentials(url)
         if "::" in self.title.partition("://")[0] or (self.title != url and not self.is_read_only):
             raise InputError(

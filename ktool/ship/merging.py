@@ -6,12 +6,12 @@ import io
 import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ktool.errors import DamageError, InputError
 from ktool.store.entries import Selection
 from ktool.store.layer import blob_place, checked_blob
-from ktool.store.records import Binary, Record, Winner, decode
+from ktool.store.records import Artifact, Binary, Record, Winner, decode
 from ktool.store.standings import Standings
 from ktool.store.store import Store
 from ktool.units import format_size
@@ -45,12 +45,14 @@ class Moved:
     entries: int = 0
     size: int = 0
     present: int = 0  # entries that the other side had already
+    outdated: int = 0  # of those, winners and timings that differ from its own, and are no later
     damage: list[str] = field(default_factory=list)  # files of a remote that were passed over
 
     def add(self, other: "Moved") -> None:
         self.entries += other.entries
         self.size += other.size
         self.present += other.present
+        self.outdated += other.outdated
 
 
 def rank_of(record: Record) -> int:
@@ -71,11 +73,40 @@ def rank_in(store: Store, name: str) -> int:
 
 
 def is_news(store: Store, name: str, record: Record) -> bool:
-    if isinstance(record, Winner):
-        later = (rival for rival in store.winners(record.kernel, record.key) if rival.measured > record.measured)
-        if any(rival.supersedes(record) for rival in later):
-            return False
+    if isinstance(record, Winner) and any(w.supersedes(record) for w in store.winners(record.kernel, record.key)):
+        return False
     return rank_of(record) > rank_in(store, name)
+
+
+def contradicts(store: Store, name: str, record: Record) -> bool:
+    """Whether the store has another answer to the question that a winner or a timing answers."""
+    with contextlib.suppress(DamageError):
+        stored = store.record(name)
+        if isinstance(record, Winner) and isinstance(stored, Winner):
+            return record.config != stored.config
+        return isinstance(record, Artifact) and isinstance(stored, Artifact) and record.results != stored.results
+    return False
+
+
+class Sifter:
+    """Sorts the records that a store is offered."""
+
+    def __init__(self, store: Store, *, overrule: bool = False) -> None:
+        """With `overrule`, an offered winner or timing is taken whenever it was measured."""
+        self.items: dict[str, Item] = {}
+        self._store, self._overrule, self._moved = store, overrule, Moved()
+
+    def offer(self, name: str, data: bytes, record: Record) -> None:
+        differs = contradicts(self._store, name, record)
+        if (differs and self._overrule) or is_news(self._store, name, record):
+            self.items[name] = Item.of(name, data, record)
+        else:
+            self._moved.present += 1
+            self._moved.outdated += differs
+
+    def take(self, fetch: Fetch) -> Moved:
+        size = take(self._store, list(self.items.values()), fetch) if self.items else 0
+        return replace(self._moved, entries=len(self.items), size=size)
 
 
 def outgoing(store: Store, selection: Selection, *, winners_only: bool = False) -> list[Item]:
@@ -140,11 +171,13 @@ def _has_blob(store: Store, name: str) -> bool:
     return True
 
 
-def merge_store(source: Store, store: Store, selection: Selection, *, winners_only: bool = False) -> Moved:
+def merge_store(
+    source: Store, store: Store, selection: Selection, *, winners_only: bool = False, overrule: bool = False
+) -> Moved:
     if not any(layer.is_store for layer in source.layers):
         raise InputError(f"{source.root} is not a ktool store. Name a bundle, or a folder that ktool has filled.")
+    sifter = Sifter(store, overrule=overrule)
     with reading_from(source):
-        offered = outgoing(source, selection, winners_only=winners_only)
-        items = [item for item in offered if is_news(store, item.name, decode(item.data))]
-        size = take(store, items, lambda names: ((name, source.packed_blob(name)) for name in names))
-    return Moved(len(items), size, len(offered) - len(items))
+        for item in outgoing(source, selection, winners_only=winners_only):
+            sifter.offer(item.name, item.data, decode(item.data))
+        return sifter.take(lambda names: ((name, source.packed_blob(name)) for name in names))

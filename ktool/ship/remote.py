@@ -54,6 +54,11 @@ class _Copy:
 def push(store: Store, items: list[Item], remote: Connection, jobs: int, progress: Progress, *, force: bool) -> Moved:
     """With `force`, all is sent whatever the remote has, which mends it. Raises DamageError for the store's."""
     if not is_remote(remote):
+        # Another push may have made it one meanwhile.
+        if remote.read(INDEX) is not None and not is_remote(remote):
+            raise InputError(
+                f"{remote.title} is not a remote, and its `{INDEX}` would be lost. Push to an empty place."
+            )
         remote.write(MARKER, REMOTE_MARKER_TEXT.encode())
     theirs = {} if force else _best_copies(list(remote.sizes("records")))
     blobs = {} if force else remote.sizes("blobs")

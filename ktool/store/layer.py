@@ -76,7 +76,7 @@ def refuse_newer_format(marker: str, holder: object, remedy: str = "") -> None:
 class Layer:
     def __init__(self, root: Path) -> None:
         self.root = root
-        if root.exists() and not root.is_dir():
+        if os.path.exists(root) and not os.path.isdir(root):  # noqa: PTH110, PTH112  These never raise.
             raise InputError(f"{root} is a file, and a store is a folder. Choose another with --cache-dir.")
         marker = self.marker()
         refuse_newer_format(marker, root, ", or choose another folder with --cache-dir")

@@ -141,15 +141,14 @@ class Winner:
     def blobs(self) -> list[str]:
         return []
 
-    def supersedes(self, older: "Winner") -> bool:
-        """Whether a winner under the same key has no more use. One from a quite different config list still has."""
-        if self.checked == UNCHECKED or self.problem.constants != older.problem.constants:
-            return False
-        if self.measured < older.measured and older.checked != UNCHECKED:
-            return False
-        ran_in_both = any(trial["config"] == self.config for trial in older.trials)
-        judged = any(trial["config"] == older.config for trial in (*self.trials, *self.rejected))
-        return ran_in_both or judged
+    def supersedes(self, other: "Winner") -> bool:
+        """Whether one that a stock run left under the same key has no more use.
+
+        The search of another config list keeps its winner, since two autotuners may share one jit function.
+        """
+        is_judged = any(trial["config"] == other.config for trial in (*self.trials, *self.rejected))
+        is_rival = not other.trials and self.problem.constants == other.problem.constants
+        return self.checked != UNCHECKED and is_rival and is_judged
 
     def covers(self, variant: Variant) -> bool:
         """Whether `variant` is of the kernel and target that this winner was chosen for."""

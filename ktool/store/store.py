@@ -36,7 +36,7 @@ class Store:
 
     @property
     def writable(self) -> bool:
-        return os.access(next(folder for folder in (self.root, *self.root.parents) if folder.exists()), os.W_OK)
+        return os.access(next(filter(os.path.exists, (self.root, *self.root.parents))), os.W_OK)
 
     def binary(self, variant: Variant) -> Binary | None:
         """The record for `variant`, if there is one. Raises DamageError."""
@@ -84,7 +84,9 @@ class Store:
                 yield (first := record)
         under_key = self.winners(problem.kernel, problem.key_on(device))
         found = (winner for winner in under_key if winner.problem.constants == problem.constants and winner != first)
-        yield from sorted(found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space))
+        yield from sorted(
+            found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space, -w.measured)
+        )
 
     def read_blob(self, name: str) -> bytes:
         return _from_first(self.layers, lambda layer: layer.read_blob(name))
@@ -167,7 +169,7 @@ class Store:
                 temporary.unlink(missing_ok=True)
 
     def _holders(self, name: str) -> list[Layer]:
-        return [layer for layer in self.layers if (layer.root / name).exists()]
+        return [layer for layer in self.layers if os.path.exists(layer.root / name)]  # noqa: PTH110  It never raises.
 
     def _intact(self, section: str, kernel: str, key: str, ending: str = "") -> Iterator[Record]:
         seen = set()

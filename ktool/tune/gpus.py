@@ -1,5 +1,6 @@
 """The GPUs of one model that searches are spread over. A search stays on one, so that its times compare."""
 
+import contextlib
 import os
 import queue
 import threading
@@ -47,7 +48,9 @@ class LocalGpus:
 
     def acquire(self) -> tuple[Rig, Target]:
         if self._others is not None:
-            return self._open(self._others.pop(0))
+            with contextlib.suppress(IndexError):
+                return self._open(self._others.pop(0))
+            raise NoGpuError("this machine has no other GPU of that model.")
         rig, target = self._open({})
         models, variable = rig.worker.call("visible_gpus")
         names = os.environ.get(variable, ",".join(map(str, range(len(models))))).split(",")
@@ -79,7 +82,8 @@ class Rigs:
         self._gpus, self._progress = gpus, progress
         self._free: queue.SimpleQueue[Rig | KtoolError] = queue.SimpleQueue()
         self._free.put(first)
-        self._expected, self._is_closed, self._lock = 1, False, threading.Lock()
+        self._expected = self._asked_for = 1
+        self._is_closed, self._lock = False, threading.Lock()
 
     def add_one(self) -> None:
         """In the background: work goes on with the others while a GPU starts, or is held by another job."""
@@ -92,6 +96,7 @@ class Rigs:
 
         with self._lock:
             self._expected += 1
+            self._asked_for += 1
         threading.Thread(target=acquire, daemon=True).start()
 
     def run(self, work: Callable[[Rig], _Result]) -> _Result:
@@ -101,6 +106,8 @@ class Rigs:
                 result = work(rig)
             except NoRoomError as error:
                 rig.close()
+                if self._asked_for < self._gpus.count:
+                    self.add_one()
                 self._do_without(error)
             except GpuLostError as error:
                 if (losses := losses + 1) > LOSSES_BORNE:

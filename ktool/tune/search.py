@@ -64,7 +64,7 @@ def settled_winner(store: Store, launches: Sequence[Planned]) -> Winner | None:
     """The stored winner of this very search, if it ran to its end and was checked."""
     plan = launches[0][0]
     stored = (w for w in store.winners_for(plan.problem, plan.target.device) if w.checked != UNCHECKED)
-    stored = (winner for winner in stored if plan.only(winner.config).candidates)  # a lock file can be edited
+    stored = (winner for winner in stored if all(p.only(winner.config).candidates for p, _ in launches))
     return next((winner for winner in stored if winner.search == search_digest(launches)), None)
 
 
@@ -99,7 +99,10 @@ class Search:
         self._incumbent = next((self._index_of(w.config) for w in stored if w.checked != UNCHECKED), None)
 
     def run(self) -> Finding:
-        right, checked = self._names, UNCHECKED
+        for plan, _ in self._launches[1:]:
+            excluded = set(self._names) - {candidate.name for candidate in plan.candidates}
+            self._rejected |= dict.fromkeys(excluded, f"{plan.label} has the same tuning key, and does not allow it")
+        right, checked = [name for name in self._names if name not in self._rejected], UNCHECKED
         for position, screening in enumerate(self._screenings):
             self._screen(position, [i for i, name in enumerate(screening.names) if name in right])
             result = tally(screening.trials)

@@ -1,5 +1,6 @@
 """From a lock file to a container that starts warm, on a real GPU."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -9,7 +10,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import NOTHING, WORKLOADS
+from conftest import CASES, NOTHING, WORKLOADS
+from ray_cluster import Cluster, namespaces_work
+from servers import require
 
 pytestmark = pytest.mark.gpu
 
@@ -132,3 +135,22 @@ def test_torch_compile_starts_from_a_lock_file(ktool, image, program):
         _, counts = without_ktool(ktool, image, script.name, installed, TORCHINDUCTOR_COMPILE_THREADS="1", **tools)
         shutil.rmtree(copy)
         assert (counts["compiled"], counts["trials"]) == (0, 0)
+
+
+def test_a_ray_cluster_tunes_on_its_gpu_for_a_machine_with_none(ktool):
+    require("Ray, and leave to make a network namespace", importlib.util.find_spec("ray") and namespaces_work())
+    names = ("config_faults_or_hangs", "wrong_config_wins")
+    for name in (*(f"{case}.{kind}" for case in names for kind in ("py", "toml")), "references.py"):
+        shutil.copy(CASES / name, ktool.folder)
+    with Cluster(ktool) as cluster:
+        cluster.add("head", "--num-cpus=4", "--num-gpus=0")
+        cluster.add("gpu", "--num-cpus=0", "--num-gpus=1")
+        command = ("autotune", *(f"{name}.toml" for name in names), "--trial-timeout", "8s", "--json")
+        remote = ktool(*command, "--executor", "ray", CUDA_VISIBLE_DEVICES="").json["winners"]
+    ktool.prefix = []
+    assert ktool.entries("--kind", "module")
+    local = ktool(*command, "--cache-dir", "local").json["winners"]
+    assert [(w["key"], w["checked"], [r["config"] for r in w["rejected"]]) for w in remote] == [
+        (w["key"], w["checked"], [r["config"] for r in w["rejected"]]) for w in local
+    ]
+    assert all(winner["rejected"] for winner in remote)
