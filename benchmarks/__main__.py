@@ -5,7 +5,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import compiling, scale, searching, starting, tuning
+from benchmarks import compiling, scale, searching, starting, stopping, tuning
 from ktool.build.native import native_target
 from ktool.errors import NoGpuError
 
@@ -15,6 +15,8 @@ ANYWHERE = {
     "commands": starting.light_commands,
     "child": starting.plain_child,
     "scale": scale.large_stores,
+    "traces": scale.long_traces,
+    "stopping": stopping.stop_builds,
 }
 ON_A_GPU = {
     "matmul": tuning.tune_matmul,

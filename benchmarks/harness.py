@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ktool.serve.environment import serving_variables
+from ktool.store.opening import find_store
 from ktool.units import format_duration
 
 ROOT = Path(__file__).parents[1]
@@ -92,7 +93,7 @@ class Sandbox:
 
     def serve_from_now_on(self) -> None:
         """What `eval "$(ktool env)"` does."""
-        self.environment |= serving_variables(self.store)
+        self.environment |= serving_variables(find_store(self.store))
 
     def as_fresh_container(self) -> "Sandbox":
         """Another sandbox, with a copy of this store and nothing else."""

@@ -45,6 +45,14 @@ class DamageError(KtoolError):
     """A file in the store is missing or is not what was written."""
 
 
+class MissingError(DamageError):
+    """There is no such file."""
+
+
+class UnreadableError(DamageError):
+    """A file in the store cannot be read just now. It may well be sound, so nothing is to be deleted for that."""
+
+
 @contextmanager
 def reading(place: str) -> Iterator[None]:
     """Put `place`, a file or a field, in front of any InputError raised inside."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ktool.errors import InputError
+from ktool.textfiles import encoding_of
 
 STORE_VARIABLE = "KTOOL_CACHE_DIR"
 LAYERS_VARIABLE = "KTOOL_LAYERS"
@@ -15,13 +16,16 @@ GRAPHS_VARIABLE = "KTOOL_GRAPHS"
 RETUNE_VARIABLE = "KTOOL_RETUNE"  # set by `autotune`, to which winners it will find anew: "unchecked" or "all"
 WORKER_VARIABLE = "KTOOL_WORKER"  # set in ktool's own workers, where a call of `ktool.enable` is to do nothing
 
+_LARGEST_MANIFEST = 4 * 10**6
+
 
 def read_manifest_table(path: Path) -> dict[str, Any]:
     """The TOML in `path`; of a pyproject.toml, its `[tool.ktool]` table."""
     try:
+        if path.stat().st_size > _LARGEST_MANIFEST:
+            raise InputError(f"{path}: a manifest may have 4 MB, and this has more. Check that it is the right file.")
         data = path.read_bytes()
-        # Windows editors and PowerShell write a byte-order mark, which tomllib refuses.
-        table = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        table = tomllib.loads(data.decode(encoding_of(data)))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -55,5 +59,5 @@ def store_folder(chosen: str | os.PathLike[str] | None = None, manifests: Iterab
         return (manifest.parent / Path(folder).expanduser()).absolute()
     try:
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ktool").absolute()
-    except RuntimeError:
-        raise InputError(f"this user has no home folder for the store. Set {STORE_VARIABLE}.") from None
+    except RuntimeError:  # a user with no home can still be served from layers
+        return Path("/nonexistent/.cache/ktool")

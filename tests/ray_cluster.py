@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from servers import wait_until
+from processes import wait_until, works
 
 ADDRESS = "127.0.0.1:6379"
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -34,7 +34,7 @@ _SETTINGS |= {"RAY_AUTH_MODE": "token", "RAY_health_check_period_ms": "500", "RA
 
 
 def namespaces_work():
-    return shutil.which("nsenter") and not subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode
+    return shutil.which("nsenter") and works(*_UNSHARE)
 
 
 class Cluster(contextlib.ExitStack):

@@ -49,7 +49,7 @@ def put_module(store):
 
 def files_of(folder):
     """All that a store holds, to the byte."""
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name not in ("lock", "ledger"))
     return {
         str(path.relative_to(folder)): path.read_bytes()
         for path in paths

@@ -6,9 +6,9 @@ import os
 import shutil
 import socket
 import subprocess
-import time
 
 import pytest
+from processes import wait_until
 
 KEY, SECRET = "dummy-access-key", "dummy-secret-for-tests"
 
@@ -17,14 +17,6 @@ def require(what, is_there):
     """`.ci/run` has installed them all, and a skip there would hide a fault."""
     if not is_there:
         (pytest.fail if os.environ.get("TESTS_NEED_SERVERS") else pytest.skip)(f"needs {what}")
-
-
-def wait_until(condition, what, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return result
 
 
 def free_ports(count):

@@ -5,12 +5,11 @@ import json
 import shutil
 import signal
 import subprocess
-import time
 from functools import partial
-from pathlib import Path
 
 import pytest
 from conftest import CASES, PROGRAMS, ROOT, WORKLOADS, Ktool, keys_by_kernel, recorded_keys
+from processes import processes_of, wait_until
 
 BOTH = ("-t", "sm_90,gfx942")
 JIT = ("--consumer", "jit")
@@ -187,24 +186,6 @@ def test_a_crash_an_exit_and_a_hang_each_fail_alone_and_are_not_stored(ktool):
         assert variant["reason"].startswith("misbehaving.py:22: the compiler")
         assert cause in variant["reason"]
     assert [entry["kind"] for entry in ktool.entries()] == ["binary"] * 2
-
-
-def processes_of(store):
-    marker = f"KTOOL_CACHE_DIR={store}".encode()
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            found += [process] * (marker in (process / "environ").read_bytes().split(b"\0"))
-        except OSError:
-            continue
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

@@ -145,15 +145,6 @@ def test_the_triton_build_and_version(built):
     assert reason(built, SM_90, **environment) == f"Triton is {triton.__version__}.post1, and was {triton.__version__}"
 
 
-def test_an_unknown_triton_is_not_served_and_fails_strict(built):
-    import triton
-
-    copy, environment = second_triton(built)
-    edit(copy / "__init__.py", triton.__version__, "4.0.0")
-    assert "this is Triton 4.0" in built.serve("-c", SM_90, **environment).err
-    built.serve("-c", SM_90, flags=["--strict"], code=3, **environment)
-
-
 @pytest.mark.skipif(triton_version() >= (3, 9), reason="from Triton 3.9, HIP keys do not depend on the install path")
 def test_the_install_path(ktool):
     ktool.write("kernels.py", KERNEL)

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import DATA
+from processes import wait_until
 from ray_cluster import Cluster, namespaces_work
-from servers import require, wait_until
+from servers import require
 
 from ktool.compat.versions import triton_folder
 

@@ -9,8 +9,9 @@ import threading
 from collections import Counter
 
 import pytest
+from processes import wait_until
 from records import files_of, put_binary, put_module, put_winner
-from servers import KEY, SECRET, Seaweed, free_ports, require, wait_until
+from servers import KEY, SECRET, Seaweed, free_ports, require
 
 from ktool.store.store import Store
 from ktool.store.verify import verify

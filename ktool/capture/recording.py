@@ -9,6 +9,7 @@ from typing import Any
 from ktool.errors import InputError
 from ktool.launches import Launch
 from ktool.targets import Target
+from ktool.textfiles import lines_of, start_of
 
 FORMAT = 1
 
@@ -20,8 +21,7 @@ def start_recording(path: Path) -> None:
 
 
 def is_recording(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'"ktool_recording"' in file.read(100)
+    return '"ktool_recording"' in start_of(path, 100)
 
 
 @dataclass(frozen=True)
@@ -43,24 +43,24 @@ class Recording:
 
 def read_recording(path: Path) -> Recording:
     launches: dict[str, tuple[int, dict[str, Any]]] = {}
-    functions, modules, is_cut_off = {}, [], False
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                entry = json.loads(line) if line.strip() else {}
-                version = entry.get("ktool_recording", FORMAT)
-            except (ValueError, AttributeError):
-                if is_cut_off := not line.endswith("\n"):  # the program was killed while it wrote
-                    break
-                raise InputError(f"{path}: line {number} is not a line of a recording. Record it again.") from None
-            if version != FORMAT:
-                raise InputError(f"{path}: it has format {version}, and this ktool reads {FORMAT}. Upgrade ktool.")
-            if "function" in entry:
-                functions[entry["function"]] = entry
-            elif "module" in entry:
-                modules.append(entry["source"])
-            elif "launch" in entry:
-                launches.setdefault(line.strip(), (number, entry))
+    modules: dict[str, None] = {}
+    functions, is_cut_off = {}, False
+    for number, line in enumerate(lines_of(path), 1):
+        try:
+            entry = json.loads(line) if line.strip() else {}
+            version = entry.get("ktool_recording", FORMAT)
+        except (ValueError, AttributeError, RecursionError):
+            if is_cut_off := not line.endswith("\n"):  # the program was killed while it wrote
+                break
+            raise InputError(f"{path}: line {number} is not a line of a recording. Record it again.") from None
+        if version != FORMAT:
+            raise InputError(f"{path}: it has format {version}, and this ktool reads {FORMAT}. Upgrade ktool.")
+        if "function" in entry:
+            functions[entry["function"]] = entry
+        elif "module" in entry:
+            modules[entry["source"]] = None
+        elif "launch" in entry:
+            launches.setdefault(line.strip(), (number, entry))
     if not (launches or modules):
         raise InputError(f"{path}: it has no launches. Record a program that runs Triton kernels.")
-    return Recording(path, functions, list(launches.values()), modules, is_cut_off)
+    return Recording(path, functions, list(launches.values()), list(modules), is_cut_off)

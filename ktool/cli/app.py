@@ -8,7 +8,7 @@ import typer
 
 from ktool import __version__
 from ktool.cli import autotune, cache, compile, doctor, install, output, repro, serve, shipping, targets
-from ktool.errors import EXIT_FAILED, KtoolError
+from ktool.errors import EXIT_FAILED, KtoolError, UnreadableError
 
 app = typer.Typer(
     name="ktool",
@@ -52,6 +52,9 @@ def run() -> None:
     try:
         arguments, script_args = _split(sys.argv[1:])
         app(arguments, prog_name="ktool", obj=script_args)
+    except UnreadableError as error:
+        output.error(f"cannot read the store: {error}. Mend that, and run this again.")
+        sys.exit(error.exit_code)
     except KtoolError as error:
         output.error(str(error))
         sys.exit(error.exit_code)

@@ -5,18 +5,21 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ktool.cli import filters, options, output
-from ktool.errors import EXIT_FAILED, reading
+from ktool.errors import EXIT_FAILED, InputError, reading
 from ktool.settings import store_folder
 from ktool.store.entries import Entry, find_entries, list_entries
 from ktool.store.opening import open_store
 from ktool.store.store import Store
 from ktool.units import count, format_duration, format_size, parse_size
 from ktool.variants import format_key, format_values
+
+if TYPE_CHECKING:
+    from ktool.store.prune import Policy
 
 app = typer.Typer(help="Look into the store, check it, make it smaller and ship it.", no_args_is_help=True)
 
@@ -109,9 +112,10 @@ def verify_command(
     \b
     ktool cache verify --repair
     """
-    from ktool.store.verify import verify
+    from ktool.store.verify import verify, verify_copies
 
     result = verify(Store(store_folder(cache_dir)), repair=repair)
+    result.damage.extend(verify_copies(repair=repair))
     if as_json:
         output.document({"checked": result.checked, "damage": result.damage, "repaired": repair})
     elif result.damage:
@@ -130,6 +134,10 @@ def prune_command(
     older_than: Annotated[str | None, typer.Option(metavar="TIME", help="Remove what is unused for, say, 30d.")] = None,
     losers: Annotated[bool, typer.Option("--losers", help="Remove a tuned kernel's configs that won nothing.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Remove winners and their binaries too.")] = False,
+    copies: Annotated[
+        bool,
+        typer.Option("--copies", help="Remove what serving has copied into Triton's and Inductor's folders instead."),
+    ] = False,
     kernel: filters.Kernels = None,
     target: filters.Targets = None,
     kind: filters.Kinds = None,
@@ -142,12 +150,16 @@ def prune_command(
     \b
     ktool cache prune --max-size 2GB --older-than 30d
     """
+    from ktool.store.copies import find_copies
     from ktool.store.prune import Policy, prune
 
     with reading("--max-size"):
         size = None if max_size is None else parse_size(max_size)
     age = None if older_than is None else options.duration("--older-than", older_than)
     policy = Policy(filters.selection(kernel, target, kind), size, age, losers, everything)
+    if copies:
+        _prune_copies(policy, dry_run, as_json)
+        return
     result = prune(Store(store_folder(cache_dir)), policy, dry_run=dry_run)
     if as_json:
         removed = list(map(_as_json, result.removed))
@@ -162,8 +174,26 @@ def prune_command(
         output.note(
             "only leftovers of interrupted writes go, unless you give --max-size, --older-than, --losers or --all."
         )
-    verb = "Would remove" if dry_run else "Removed"
-    output.say(f"{verb} {_entries(len(result.removed))}, {format_size(result.freed)}; {format_size(result.size)} left")
+    if copied := sum(copy.size for copy in find_copies()):
+        output.note(
+            f"Triton's and Inductor's folders hold {format_size(copied)} of served copies. --copies removes those."
+        )
+    _say_pruned(_entries(len(result.removed)), result.freed, result.size, dry_run)
+
+
+def _prune_copies(policy: "Policy", dry_run: bool, as_json: bool) -> None:
+    from ktool.store.prune import prune_copies
+
+    if policy.selection or policy.losers:
+        raise InputError("--copies goes with --max-size and --older-than, and not with --losers or a filter.")
+    removed, freed, size = prune_copies(policy, dry_run=dry_run)
+    if as_json:
+        output.document({"removed": [], "copies": removed, "freed": freed, "size": size, "dry_run": dry_run})
+    _say_pruned(count(removed, "copy", "copies"), freed, size, dry_run)
+
+
+def _say_pruned(what: str, freed: int, size: int, dry_run: bool) -> None:
+    output.say(f"{'Would remove' if dry_run else 'Removed'} {what}, {format_size(freed)}; {format_size(size)} left")
 
 
 def _entries(number: int) -> str:

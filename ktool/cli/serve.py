@@ -17,7 +17,7 @@ from ktool.cli.shells import Shell, ShellOption, export_line
 from ktool.errors import EXIT_OUT_OF_DATE, InputError
 from ktool.serve.environment import serving_variables
 from ktool.serve.report import EVENTS_VARIABLE, RECORD_VARIABLE, Report, read_report
-from ktool.store.opening import open_store
+from ktool.store.opening import Folders, find_store, open_store, require_layers
 from ktool.units import count
 from ktool.variants import format_key
 
@@ -44,7 +44,8 @@ def run(
     \b
     ktool run --strict -- python train.py
     """
-    store = open_store(cache_dir, layer)
+    require_layers(layer)
+    store = find_store(cache_dir, layer)  # one that cannot be opened does not stop the program
     variables = serving_variables(store, lend, graphs=graphs)
     for flag, path in (("--report", report_file), ("--record", record)):
         if path:
@@ -82,7 +83,8 @@ def env(
     \b
     eval "$(ktool env)"
     """
-    for name, value in serving_variables(open_store(cache_dir, layer), lend, graphs=graphs).items():
+    store = open_store(cache_dir, layer)
+    for name, value in serving_variables(Folders(store.root, store.behind), lend, graphs=graphs).items():
         print(export_line(name, value, shell))
 
 

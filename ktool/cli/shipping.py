@@ -170,8 +170,7 @@ def _show(moved: "Moved", as_json: bool, verb: str, place: str) -> None:
     if as_json:
         output.document(asdict(moved))
     if moved.outdated:
-        output.warning(
-            f"{count(moved.outdated, 'winner or timing', 'winners or timings')} lost to a later one. `ktool cache import --force` overrules that."
-        )
+        outdated = count(moved.outdated, "winner or timing", "winners or timings")
+        output.warning(f"{outdated} lost to a later one. `ktool cache import --force` overrules that.")
     present = f"; {moved.present:,} there already" if moved.present else ""
     output.say(f"{verb} {count(moved.entries, 'entry', 'entries')}, {format_size(moved.size)}, {place}{present}")

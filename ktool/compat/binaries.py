@@ -15,6 +15,7 @@ import triton
 from triton.compiler import compiler
 from triton.compiler import errors as compiler_errors
 from triton.runtime import errors as runtime_errors
+from triton.runtime.cache import FileCacheManager
 
 from ktool.compat.patching import wrap
 from ktool.compat.requests import Request, handling_requests
@@ -212,8 +213,15 @@ def copy_into(cache: Any, metadata_name: str, files: Mapping[str, bytes]) -> dic
     named = {f"{metadata_name.removesuffix('.json')}.{extension}": data for extension, data in files.items()}
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         present = cache.get_group(metadata_name)
-        if all(Path(present[name]).read_bytes() == data for name, data in named.items()):
+        # A cache folder that was copied still lists the files of the original.
+        is_listed_here = not group_file(cache, metadata_name) or all(present[n] == cache.get_file(n) for n in named)
+        if is_listed_here and all(Path(present[name]).read_bytes() == data for name, data in named.items()):
             return {name: present[name] for name in named}
     paths = {name: cache.put(data, name, binary=True) for name, data in named.items()}
     cache.put_group(metadata_name, paths)
     return paths
+
+
+def group_file(cache: Any, metadata_name: str) -> Path | None:
+    """Where Triton's own cache manager lists a kernel's files. None for a manager of the user's."""
+    return Path(cache.cache_dir, f"__grp__{metadata_name}") if type(cache) is FileCacheManager else None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ktool.build.job import Assignment
 from ktool.build.plans import Planning
 from ktool.errors import reading
+from ktool.inputs.declarations import require_few_variants
 from ktool.inputs.gather import Group, Work
 from ktool.inputs.targets import resolve_targets
 from ktool.store.store import Store
@@ -25,6 +26,8 @@ def assign(
     shares: Shares, consumers: Sequence[str], vary: Sequence[str], tensors: str, store: Store
 ) -> list[Assignment]:
     wanted = tuple(consumers or CONSUMERS)
+    declared = sum(kernel.count() for groups in shares.values() for kernel in Work(groups).kernels)
+    require_few_variants(declared * len(wanted), "the kernels, targets and consumers")
     assignments = []
     for target, groups in shares.items():
         planning, share = Planning(target, tuple(vary)), Work(groups)

@@ -15,6 +15,7 @@ from ktool.launches import Launch
 from ktool.targets import Target
 
 MAX_COMBINATIONS = 100_000
+MAX_VARIANTS = 500_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Declaration:
 
         return (partial(make_launch, self, sizes, target, device) for sizes in self.sizes)
 
+    def count(self, own_configs: int = 1) -> int:
+        """Of its variants for one target and consumer, before `where` and pruning."""
+        return len(self.sizes) * (len(self.configs) if self.configs else own_configs)
+
     def expressions(self) -> list[str]:
         return [*_strings_in(list(self.args.values())), *filter(None, (self.where, self.grid))]
 
@@ -52,10 +57,27 @@ def declare(table: Mapping[str, Any], place: str, folder: Path) -> Declaration:
         values = {}
         for name, value in table.items():
             with reading(name):
+                _require_shallow(value)
                 values[name] = _READERS[name](value)
         if "signature" in values and (clash := next((n for n in ("sizes", "args", "inputs") if n in values), None)):
             raise InputError(f"signature describes all the arguments, so it cannot go with {clash}. Drop one.")
-    return Declaration(place, folder, **values)
+        declaration = Declaration(place, folder, **values)
+        require_few_variants(declaration.count(), "its sizes and configs")
+    return declaration
+
+
+def require_few_variants(count: int, makers: str) -> None:
+    if count > MAX_VARIANTS:
+        raise InputError(f"{makers} make {count:,} variants, and the limit is {MAX_VARIANTS:,}. List fewer.")
+
+
+def _require_shallow(value: Any) -> None:
+    level = [value]
+    for _ in range(expressions.MAX_DEPTH):
+        holders = (holder for holder in level if isinstance(holder, list | dict))
+        level = [item for holder in holders for item in (holder.values() if isinstance(holder, dict) else holder)]
+    if level:
+        raise InputError(f"lists may nest {expressions.MAX_DEPTH} levels deep. Flatten this one.")
 
 
 def require_known(table: Mapping[str, Any], known: list[str]) -> None:

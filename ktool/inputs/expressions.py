@@ -13,6 +13,7 @@ from ktool.inputs.tensors import DTYPES, Descriptor, DType, Tensor
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
 MAX_BITS = 128
+MAX_ITEMS = 1000  # in a tuple and those inside it; names that use each other could double it each time
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ class _Evaluator:
             raise ValueError(f"{value!r} is not a value that a kernel takes")
         if isinstance(value, int) and value.bit_length() > MAX_BITS:
             raise OverflowError
+        if _items_in(value) > MAX_ITEMS:
+            raise ValueError(f"a tuple may hold {MAX_ITEMS} values")
         return value
 
     def _compute(self, node: ast.expr) -> Any:
@@ -193,6 +196,10 @@ class _Evaluator:
             raise TypeError(f"`{ast.unparse(node)}` is not a tensor")
         offered = (*allowed, *if_described) if isinstance(holder, Tensor) else allowed
         return _pick(name, {known: getattr(holder, known) for known in offered if hasattr(holder, known)}, "member")
+
+
+def _items_in(value: Any) -> int:
+    return 1 + sum(map(_items_in, value)) if isinstance(value, tuple) else 1
 
 
 def _pick(name: str, choices: Mapping[str, Any], what: str) -> Any:

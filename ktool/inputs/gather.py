@@ -64,7 +64,10 @@ def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, scr
         loose.scripts.append(script(["-m", module, *script_args], Path.cwd(), flags))
     for item in inputs or ([] if module else [_default_input()]):
         path = Path(item) / "ktool.toml" if (Path(item) / "ktool.toml").is_file() else Path(item)
-        if path.exists() and path.suffix != ".toml" and (traces := read_traces(path)):
+        if path.is_file() and path.suffix not in (".toml", ".py") and is_recording(path):
+            loose.recordings.append(recording := read_recording(path))
+            loose.traces += [InductorTrace(path, distinct(recording.modules))] if recording.modules else []
+        elif path.exists() and path.suffix != ".toml" and (traces := read_traces(path)):
             loose.traces += [replace(trace, checks=checks_in(flags)) for trace in traces]
         elif path.is_dir():
             raise InputError(f"{path}: this folder has no ktool.toml, no kernel of Inductor's and no tritonparse log.")
@@ -75,9 +78,6 @@ def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, scr
             raise InputError(f"{path}: there is no such file. {suggest(path.name, neighbours)}")
         elif path.suffix == ".py":
             loose.scripts.append(script([item, *script_args], Path.cwd(), flags))
-        elif is_recording(path):
-            loose.recordings.append(recording := read_recording(path))
-            loose.traces += [InductorTrace(path, distinct(recording.modules))] if recording.modules else []
         else:
             manifest = read_manifest(path)
             groups.append(Group(path, manifest.targets, manifest.kernels, manifest.scripts))

@@ -10,7 +10,7 @@ from ktool.compat import kernels
 from ktool.compat.values import plain_values
 from ktool.errors import InputError, failure_in_user_code, reading, suggest
 from ktool.inputs import expressions
-from ktool.inputs.declarations import Declaration
+from ktool.inputs.declarations import Declaration, require_few_variants
 from ktool.inputs.loading import load
 from ktool.inputs.materialise import materialise
 from ktool.inputs.signature import read_signature
@@ -24,6 +24,7 @@ def make_launch(declared: Declaration, sizes: dict[str, Any], target: Target, de
         # The same data every time, so that a replacement worker sees what the last one saw.
         torch.manual_seed(0)
         kernel = _load_kernel(declared)
+        require_few_variants(declared.count(len(_tuned_names(kernel, None))), "its sizes and configs")
         written = declared.args
         types: dict[str, str] = {}
         if declared.signature:

@@ -21,11 +21,21 @@ def activate(winners: "Chooser | None" = None, tuners: "TunerServer | None" = No
     if _is_active:
         return
     _is_active = True
-    if problem := untested_version():
-        report.warn(f"{problem}, so nothing is served", report.BLIND)
-        return
     with report.harmless("hook into Triton", report.BLIND):
+        if untested_version() and not _is_vetted():
+            return
         _hook(winners, tuners)
+
+
+def _is_vetted() -> bool:
+    from ktool.serve.vetting import doubt_about_triton
+
+    doubt = doubt_about_triton()
+    if doubt and doubt.is_fatal:
+        report.warn(f"{doubt.message}, so nothing is served", report.BLIND)
+    elif doubt:
+        report.warn(doubt.message)
+    return not (doubt and doubt.is_fatal)
 
 
 def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
@@ -37,6 +47,7 @@ def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
         inductor_pool,
         inductor_timings,
         inductor_tuning,
+        refuge,
     )
     from ktool.compat.requests import handle_requests
     from ktool.serve.binaries import cache_for
@@ -57,6 +68,7 @@ def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
     winners = winners or WinnerServer()
     tuners, timings, graphs = tuners or TunerServer(winners), TimingServer(), GraphServer()
     handle_requests(cache_for)
+    refuge.move_when_unwritable(report.warn)
     autotuning.install(winners)
     serve_host_modules(current_store)
     host_modules.watch_builds(lambda name: report.warn(f"{report.HOST_BUILD} {name} with the C compiler"))

@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ktool.compat import binaries
 from ktool.compat.gpu import is_current, shared_memory_here
 from ktool.compat.requests import Request, has_custom_cache, stock_cache
 from ktool.digests import digest
-from ktool.errors import DamageError
+from ktool.errors import DamageError, UnreadableError
 from ktool.serve import report
 from ktool.serve.judging import judge
 from ktool.serve.mode import current_store
 from ktool.serve.reasons import why_no_binary
+from ktool.store.copies import disown, note_copy
 from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.targets import parse_target
@@ -76,6 +78,8 @@ class _ServingCache(_UnservedCache):
             try:
                 found = self._look_up(name)
                 reason = "" if found else why_no_binary(self._store, self._request.variant)
+            except UnreadableError as error:
+                reason = f"its entry cannot be read ({error})"
             except DamageError as damage:
                 reason = f"its entry is damaged ({damage})"
         if found:
@@ -92,6 +96,8 @@ class _ServingCache(_UnservedCache):
     def put(self, data: Any, name: str, binary: bool = True) -> Any:
         if (extension := binaries.extension_of(name)) in binaries.KEPT:
             self._compiled[extension] = binaries.as_bytes(data)
+        if group := binaries.group_file(self._stock, f"{name.rpartition('.')[0]}.json"):
+            disown(group.parents[1], group)
         return self._stock.put(data, name, binary)
 
     def put_group(self, name: str, group: Mapping[str, str]) -> Any:
@@ -123,7 +129,11 @@ class _ServingCache(_UnservedCache):
         files = binaries.rekeyed(files, binary.key, variant.key)
         code = files.setdefault(self._request.binary_extension, b"")
         # Where stock Triton looks, it must never find an empty binary.
-        paths = binaries.copy_into(self._stock if code else stock_cache(digest("stopped", variant.key)), name, files)
+        cache = self._stock if code else stock_cache(digest("stopped", variant.key))
+        paths = binaries.copy_into(cache, name, files)
+        if group := binaries.group_file(cache, name):
+            copied = {Path(path): files[binaries.extension_of(path)] for path in paths.values()}
+            note_copy(group.parents[1], {group: group.read_bytes(), **copied})
         return binaries.ServedGroup(paths, self._request, code, lambda: self._stages_wanted(binary))
 
     def _stages_wanted(self, binary: Binary) -> None:

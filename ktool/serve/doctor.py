@@ -5,9 +5,10 @@ import shutil
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from ktool.compat.versions import supported_architectures, untested_version
+from ktool.compat.versions import supported_architectures
 from ktool.digests import digest
 from ktool.serve.reasons import setup_differences
+from ktool.serve.vetting import doubt_about_triton
 from ktool.settings import LAYERS_VARIABLE
 from ktool.store.entries import list_records
 from ktool.store.records import MODULE, Binary, Winner
@@ -40,7 +41,9 @@ class Probe:
 def examine(store: Store) -> list[Diagnosis]:
     records = list(list_records(store))
     variants = [record.variant for record in records if isinstance(record, Binary)]
-    found = [Diagnosis(PROBLEM, "Triton", problem) for problem in filter(None, [untested_version()])]
+    found = [
+        Diagnosis(PROBLEM if d.is_fatal else NOTE, "Triton", d.message) for d in filter(None, [doubt_about_triton()])
+    ]
     found += [_folder(Store(layer.root), is_behind=layer is not store.own) for layer in store.layers]
     if not records:
         found.append(Diagnosis(PROBLEM, "entries", f"{store.root} is empty; fill it with `ktool compile`"))

@@ -9,24 +9,23 @@ from ktool.compat.imports import restart_inductor_workers
 from ktool.serve.lending import LEND_VARIABLE, checked_factor
 from ktool.serve.startup import start
 from ktool.settings import GRAPHS_VARIABLE, SERVE_VARIABLE, WORKER_VARIABLE
-from ktool.store.opening import Place, open_store, variables_naming
-from ktool.store.store import Store
+from ktool.store.opening import Folders, Place, find_store
 
 BOOT_FOLDER = str(Path(__file__).absolute().parent / "boot")
 
 
-def serving_variables(store: Store, lend: float | None = None, *, graphs: bool = False) -> dict[str, str]:
+def serving_variables(store: Folders, lend: float | None = None, *, graphs: bool = False) -> dict[str, str]:
     """What to add to this process's environment."""
     path = os.environ.get("PYTHONPATH")
     others = [folder for folder in path.split(os.pathsep) if folder != BOOT_FOLDER] if path else []
-    variables = variables_naming(store) | {SERVE_VARIABLE: "1", "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others])}
+    variables = store.variables() | {SERVE_VARIABLE: "1", "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others])}
     variables |= {GRAPHS_VARIABLE: "1"} if graphs else {}
     return variables | ({} if lend is None else {LEND_VARIABLE: str(checked_factor(lend))})
 
 
 def enable(cache_dir: Place | None, layers: Iterable[Place], lend: float | None, graphs: bool) -> None:
     if WORKER_VARIABLE not in os.environ:
-        serve_children(serving_variables(open_store(cache_dir, layers), lend, graphs=graphs))
+        serve_children(serving_variables(find_store(cache_dir, layers), lend, graphs=graphs))
         start()
 
 

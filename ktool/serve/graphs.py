@@ -1,6 +1,7 @@
 """Keeping the kernel sources of compiled graphs and, if asked, serving and keeping the graphs themselves."""
 
 import os
+from pathlib import Path
 
 from ktool.compat import inductor_sources
 from ktool.compat.gpu import current_device, has_gpu
@@ -8,6 +9,7 @@ from ktool.compat.inductor_pool import gpu_model
 from ktool.digests import digest, digest_bytes
 from ktool.serve import report
 from ktool.serve.mode import current_store, retunes, serves_graphs
+from ktool.store.copies import note_copy
 from ktool.store.records import GRAPH, SOURCE, Artifact
 from ktool.store.store import Store
 from ktool.targets import target_name
@@ -47,13 +49,16 @@ class GraphServer:
             report.note(report.GRAPH)
         return contents
 
+    def copied(self, root: Path, file: Path) -> None:
+        note_copy(root, {file: None})
+
     def keep_graph(self, cache: str, key: str, content: bytes) -> None:
         with report.harmless("store a graph"):
             if serves_graphs() and current_store().writable and has_gpu():
                 if retunes() and key not in self._renewed:
                     self._renewed.add(key)
                     for older in self._graphs(cache, key):
-                        current_store().own.path(older).unlink(missing_ok=True)
+                        current_store().discard(older)
                 slot = digest_bytes(content)
                 if not any(graph.slot == slot for graph in self._graphs(cache, key)):
                     current_store().put_artifact(Artifact(GRAPH, cache, *current_device(), digest(key), slot), content)

@@ -10,6 +10,7 @@ from typing import Any
 from ktool.compat import host_modules
 from ktool.digests import digest
 from ktool.serve import report
+from ktool.store.copies import note_copy
 from ktool.store.records import HOST, MODULE, Artifact
 from ktool.store.store import Store
 
@@ -48,7 +49,9 @@ class _ModuleCache:
                 with contextlib.suppress(OSError):
                     if path and Path(path).read_bytes() == content:
                         return path
-                return self._stock.put(content, name, binary=True)
+                copy = Path(self._stock.put(content, name, binary=True))
+                note_copy(copy.parents[1], {copy: None})
+                return str(copy)
         return path
 
     def put(self, data: bytes, name: str, binary: bool = True) -> Any:

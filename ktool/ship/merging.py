@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from ktool.errors import DamageError, InputError
+from ktool.errors import DamageError, InputError, UnreadableError
 from ktool.store.entries import Selection
 from ktool.store.layer import blob_place, checked_blob
 from ktool.store.records import Artifact, Binary, Record, Winner, decode
@@ -125,6 +125,8 @@ def outgoing(store: Store, selection: Selection, *, winners_only: bool = False) 
 def reading_from(store: Store) -> Iterator[None]:
     try:
         yield
+    except UnreadableError:
+        raise
     except DamageError as damage:
         raise DamageError(f"{store.root} is damaged: {damage}. `ktool cache verify --repair` removes that.") from None
 

@@ -110,7 +110,7 @@ def pull(store: Store, selection: Selection, remote: Connection, jobs: int, prog
             damage.append(str(fault))
 
     _in_parallel(receive, missing, remote, jobs, progress, "Pulling")
-    return Moved(len(received), sum(received), len(offered) - len(missing), sorted(set(damage)))
+    return Moved(len(received), sum(received), len(offered) - len(missing), damage=sorted(set(damage)))
 
 
 def is_remote(remote: Connection) -> bool:

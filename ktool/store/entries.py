@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ktool.errors import DamageError, InputError
+from ktool.errors import DamageError, InputError, UnreadableError
 from ktool.store.layer import Layer
 from ktool.store.records import MODULE, Artifact, Binary, Record
 from ktool.store.store import Store
@@ -59,7 +59,7 @@ class Selection:
 
 
 def list_records(store: Store, key_prefix: str = "", kind: str = "") -> Iterator[Record]:
-    """The intact ones, in all layers. `verify` reports the others."""
+    """The intact ones, in all layers. `verify` reports the others. Raises UnreadableError."""
     return (record for _, _, record in locate_records(store, key_prefix, kind))
 
 
@@ -69,10 +69,14 @@ def locate_records(store: Store, key_prefix: str = "", kind: str = "") -> Iterat
     for layer in store.layers:
         for name in layer.record_names(kind):
             if name.rpartition("/")[2].startswith(key_prefix) and name not in in_front:
-                with contextlib.suppress(DamageError):
+                try:
                     record = layer.read(name)
-                    in_front.update(() if layer is store.layers[-1] else [name])
-                    yield layer, name, record
+                except UnreadableError:
+                    raise
+                except DamageError:
+                    continue
+                in_front.update(() if layer is store.layers[-1] else [name])
+                yield layer, name, record
 
 
 def list_entries(store: Store, key_prefix: str = "") -> Iterator[tuple[Entry, Record]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ktool.digests import digest
+from ktool.errors import DamageError
 from ktool.store.records import Binary, decode, encode
 from ktool.store.store import Store
 
@@ -31,11 +32,8 @@ class Journal:
         return int(self._attempt(len) or 0)
 
     def get(self, key: str) -> Any:
-        text = self._attempt(lambda cache: cache.get(key))
-        with contextlib.suppress(TypeError, ValueError):
-            checksum, value = json.loads(text)
-            if checksum == digest(key, value):
-                return value
+        with contextlib.suppress(DamageError):
+            return _checked(key, self._attempt(lambda cache: cache.get(key)))
         return None
 
     def put(self, key: str, value: Any) -> None:
@@ -51,7 +49,7 @@ class Journal:
     def failures(self, key_prefix: str) -> list[tuple[Binary, bytes]]:
         """Each with its recipe."""
         keys = self._attempt(list) or () if _folder(self._store).is_dir() else ()
-        values = (self.get(key) for key in keys if key.startswith(_FAILURE + key_prefix))
+        values = (self.get(key) for key in keys if str(key).startswith(_FAILURE + key_prefix))
         found = ((decode(record.encode()), recipe.encode()) for record, recipe in filter(None, values))
         return [(record, recipe) for record, recipe in found if isinstance(record, Binary)]
 
@@ -74,10 +72,37 @@ class Journal:
             return action(self._cache)
         except (OSError, sqlite3.OperationalError, diskcache.Timeout):
             return None
-        except (sqlite3.DatabaseError, ValueError, LookupError):
+        except (sqlite3.DatabaseError, ValueError, LookupError, TypeError, AttributeError):
             self._cache = None
             discard_journal(self._store)
             return None
+
+
+def journal_fault(store: Store) -> str | None:
+    """What is wrong with the database, if anything. One that is locked or cannot be opened is not judged."""
+    if not (path := _folder(store) / "cache.db").is_file():
+        return None
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            database.text_factory = lambda data: data.decode(errors="replace")
+            if database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
+                raise DamageError("its pages do not agree")
+            if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'Cache'").fetchone():
+                for key, text in database.execute("SELECT key, value FROM Cache"):
+                    _checked(key, text)
+    except sqlite3.OperationalError:
+        return None
+    except (sqlite3.DatabaseError, DamageError, ValueError) as error:
+        return f"{path}: {error}"
+    return None
+
+
+def _checked(key: str, text: Any) -> Any:
+    with contextlib.suppress(TypeError, ValueError):
+        checksum, value = json.loads(text)
+        if checksum == digest(key, value):
+            return value
+    raise DamageError("a value in it does not match its checksum")
 
 
 def discard_journal(store: Store) -> None:

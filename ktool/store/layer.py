@@ -4,22 +4,25 @@ Reading takes no lock and needs no write access. Every read is checked against a
 """
 
 import contextlib
+import errno
 import gzip
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from ktool.digests import digest, digest_bytes
-from ktool.errors import DamageError, InputError
+from ktool.errors import DamageError, InputError, MissingError, UnreadableError
 from ktool.store import records
 from ktool.store.records import ARTIFACT_KINDS, Artifact, Problem, Record, Winner
 
 FORMAT = 1
-MARKER = "format"
+MARKER, LEDGER, LOCK = "format", "ledger", "lock"
 MARKER_TEXT = f"ktool store {FORMAT}\n"
 REMOTE_MARKER_TEXT = f"ktool remote {FORMAT}\n"
 
+_Found = TypeVar("_Found")
 _SECTIONS = ("binaries", "winners", *(f"{kind}s" for kind in ARTIFACT_KINDS))
 _FILE_NAME = re.compile(r"[0-9a-f]{64}-[0-9a-f]{16}\.json")
 RECORD_NAME = re.compile(rf"(?:{'|'.join(_SECTIONS)})/[A-Za-z0-9_]{{1,100}}/{_FILE_NAME.pattern}")
@@ -93,6 +96,11 @@ class Layer:
     def is_store(self) -> bool:
         return self.marker() == MARKER_TEXT or any(self.record_names())
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has nothing, or only what a first write leaves if it is killed."""
+        return {name.removeprefix("./") for name in self._listing(".")} <= {"tmp", "work", LOCK}
+
     def path(self, record: Record) -> Path:
         return self.root / name_of(record)
 
@@ -104,9 +112,9 @@ class Layer:
 
     def read_bytes(self, name: str) -> bytes:
         try:
-            return (self.root / name).read_bytes()
+            return _twice_if_stale((self.root / name).read_bytes)
         except OSError as error:
-            raise DamageError(f"{name}: {str(error.strerror).lower()}") from None
+            raise _fault(name, error) from None
 
     def packed_record(self, name: str) -> bytes:
         checked_record(name, data := self.read_bytes(name))
@@ -127,10 +135,11 @@ class Layer:
 
     def records_of(self, section: str, kernel: str, key: str, ending: str = "") -> Iterator[Record]:
         """The intact ones whose file names start with `key` and have that `ending`."""
-        for name in self._listing(_kernel_folder(section, kernel), key, ending):
-            with contextlib.suppress(DamageError):
-                if (record := self.read(name)).kernel == kernel:
-                    yield record
+        with contextlib.suppress(UnreadableError):
+            for name in self._listing(_kernel_folder(section, kernel), key, ending):
+                with contextlib.suppress(DamageError):
+                    if (record := self.read(name)).kernel == kernel:
+                        yield record
 
     def blob_paths(self) -> Iterator[Path]:
         paths = (self.root / name for name in self._files_under("blobs"))
@@ -146,10 +155,28 @@ class Layer:
         """What is in `folder`, by name. A link to a folder is not followed: it may lead out of the store."""
         path = self.root / folder
         try:
-            names = [] if path.is_symlink() else os.listdir(path)  # noqa: PTH208  A Path for each would be slow.
-        except OSError:
+            # A Path for each name would be slow.
+            names = [] if path.is_symlink() else _twice_if_stale(lambda: os.listdir(path))  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
             names = []
+        except OSError as error:
+            raise _fault(folder, error) from None
         return sorted(f"{folder}/{name}" for name in names if name.startswith(start) and name.endswith(ending))
+
+
+def _twice_if_stale(read: Callable[[], _Found]) -> _Found:
+    """On NFS, a file that another machine has just replaced fails once."""
+    try:
+        return read()
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+    return read()
+
+
+def _fault(name: str, error: OSError) -> DamageError:
+    kind = MissingError if isinstance(error, FileNotFoundError | NotADirectoryError) else UnreadableError
+    return kind(f"{name}: {str(error.strerror).lower()}")
 
 
 def _kernel_folder(section: str, kernel: str) -> str:

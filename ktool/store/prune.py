@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import os
 import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from ktool.errors import InputError
+from ktool.store.copies import find_copies
 from ktool.store.entries import Entry, Selection, list_entries, size_of
 from ktool.store.journal import discard_journal
 from ktool.store.layer import MARKER_TEXT, Layer
@@ -59,6 +61,8 @@ def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | N
         leftovers = _leftovers(store, entries, now)
         removed, blobs, size, protected = _choose(entries, winning, losing, policy, now)
         freed = 0
+        if not dry_run:
+            store.strike_out(os.path.relpath(entry.path, store.root) for entry in removed)
         for path in itertools.chain((Path(e.path) for e in removed), map(store.own.blob_path, blobs), leftovers):
             freed += size_of(path)
             if not dry_run:
@@ -68,9 +72,22 @@ def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | N
     return Pruned(removed, freed, size, protected)
 
 
+def prune_copies(policy: Policy, *, dry_run: bool = False) -> tuple[int, int, int]:
+    """With no rule, all go. Returns how many did, their size, and the size of the rest."""
+    copies = sorted(((copy, copy.size) for copy in find_copies()), key=lambda pair: pair[0].last_used)
+    removed, freed, size = 0, 0, sum(own for _, own in copies)
+    for copy, own in copies:
+        is_expired = policy.older_than is not None and time.time() - copy.last_used > policy.older_than
+        if is_expired or not policy.has_rule or (policy.max_size is not None and size > policy.max_size):
+            removed, freed, size = removed + 1, freed + own, size - own
+            if not dry_run:
+                copy.remove()
+    return removed, freed, size
+
+
 def require_store(layer: Layer) -> None:
     """Refuse a folder that has other things in it and no sign of being a store."""
-    if not layer.is_store and layer.root.is_dir() and any(layer.root.iterdir()):
+    if not (layer.is_store or layer.is_blank):
         raise InputError(f"{layer.root} is not a ktool store. Check --cache-dir; `ktool cache dir` shows the default.")
 
 

@@ -10,13 +10,25 @@ import gzip
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from ktool.digests import digest_bytes
-from ktool.errors import DamageError, KtoolError
-from ktool.store import records
-from ktool.store.layer import MARKER, MARKER_TEXT, Layer, blob_place, name_of, record_name, winner_name
+from ktool.errors import DamageError, KtoolError, MissingError
+from ktool.store import ledger, records
+from ktool.store.layer import (
+    LEDGER,
+    LOCK,
+    MARKER,
+    MARKER_TEXT,
+    RECORD_NAME,
+    Layer,
+    blob_place,
+    name_of,
+    record_name,
+    winner_name,
+)
 from ktool.store.records import GRAPH, MODULE, SOURCE, UNCHECKED, Artifact, Binary, Problem, Record, Winner
+from ktool.store.sharing import make_folder, share
 from ktool.variants import Variant
 
 ASSEMBLY = ("ptx", "amdgcn")
@@ -45,13 +57,15 @@ class Store:
 
     def record(self, name: str) -> Record | None:
         """Raises DamageError."""
-        holders = self._holders(name)
-        return _from_first(holders, lambda layer: layer.read(name)) if holders else None
+        with contextlib.suppress(MissingError):
+            return _from_first(self.layers, lambda layer: layer.read(name))
+        return None
 
     def packed_record(self, name: str) -> bytes | None:
         """As it lies on disk. Raises DamageError."""
-        holders = self._holders(name)
-        return _from_first(holders, lambda layer: layer.packed_record(name)) if holders else None
+        with contextlib.suppress(MissingError):
+            return _from_first(self.layers, lambda layer: layer.packed_record(name))
+        return None
 
     def twin_of(self, variant: Variant) -> Binary | None:
         """A binary that differs from `variant` only in a key that Triton got by hashing in another order."""
@@ -130,14 +144,28 @@ class Store:
     def retire_rivals_of(self, winner: Winner) -> None:
         for older in self.own.records_of("winners", winner.kernel, winner.key):
             if isinstance(older, Winner) and name_of(older) != name_of(winner) and winner.supersedes(older):
-                self.own.path(older).unlink(missing_ok=True)
+                self.discard(older)
+
+    def discard(self, record: Record) -> None:
+        """Its blobs stay until `prune`."""
+        ledger.enter(self.own, ledger.REMOVED, [name_of(record)])
+        self.own.path(record).unlink(missing_ok=True)
+
+    def strike_out(self, names: Iterable[str]) -> None:
+        """Inside `writing(alone=True)`: these records are about to go. This also keeps the ledger short."""
+        kept = ledger.expected(self.own).difference(names)
+        try:
+            self.publish([(LEDGER, ledger.text_for(kept))])
+        except OSError:  # a full disk is just when `prune` has to work
+            (self.root / LEDGER).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[None]:
         """Make sure that the store exists, and hold its lock."""
         try:
-            (self.root / "tmp").mkdir(parents=True, exist_ok=True)
-            with (self.root / "lock").open("a+") as lock:
+            self.root.mkdir(parents=True, exist_ok=True)
+            make_folder(self.root / "tmp", self.root)
+            with self._lock_file() as lock:
                 # Some network file systems have no locks. There, a race with prune costs a miss at worst.
                 with contextlib.suppress(OSError):
                     fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
@@ -159,17 +187,25 @@ class Store:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
+                share(temporary, self.root)
             for folder in {path.parent for _, path in staged}:
-                folder.mkdir(parents=True, exist_ok=True)
+                make_folder(folder, self.root)
             for temporary, path in staged:
                 if replace or not _linked(temporary, path):
                     temporary.replace(path)
+            placed = (str(path.relative_to(self.root)) for _, path in staged)
+            ledger.enter(self.own, ledger.ADDED, filter(RECORD_NAME.fullmatch, placed))
         finally:
             for temporary, _ in staged:
                 temporary.unlink(missing_ok=True)
 
-    def _holders(self, name: str) -> list[Layer]:
-        return [layer for layer in self.layers if os.path.exists(layer.root / name)]  # noqa: PTH110  It never raises.
+    def _lock_file(self) -> IO[bytes]:
+        try:
+            file = (self.root / LOCK).open("ab+")
+        except PermissionError:  # it is another user's
+            return (self.root / LOCK).open("rb")
+        share(self.root / LOCK, self.root)
+        return file
 
     def _intact(self, section: str, kernel: str, key: str, ending: str = "") -> Iterator[Record]:
         seen = set()
@@ -194,7 +230,7 @@ def _from_first(layers: Iterable[Layer], read: Callable[[Layer], _Found]) -> _Fo
             return read(layer)
         except DamageError as damage:
             faults.append(damage)
-    raise min(faults, key=lambda damage: str(damage).endswith("no such file or directory"))
+    raise min(faults, key=lambda damage: isinstance(damage, MissingError))
 
 
 def _linked(source: Path, path: Path) -> bool:

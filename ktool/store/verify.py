@@ -4,8 +4,11 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ktool.errors import DamageError
-from ktool.store.layer import MARKER, MARKER_TEXT, Layer
+from ktool.errors import DamageError, UnreadableError
+from ktool.store import ledger
+from ktool.store.copies import find_copies
+from ktool.store.journal import discard_journal, journal_fault
+from ktool.store.layer import LEDGER, MARKER, MARKER_TEXT, RECORD_NAME, Layer
 from ktool.store.prune import remove, require_store
 from ktool.store.store import Store
 
@@ -17,31 +20,59 @@ class Verified:
 
 
 def verify(store: Store, *, repair: bool = False) -> Verified:
-    """Check every entry against its digests. `repair` removes the damaged ones, so the next build makes them anew."""
-    own = store.own
-    require_store(own)
-    names = list(own.record_names())
-    damage = [f"{MARKER}: it is missing or changed"] if names and own.marker() != MARKER_TEXT else []
-    with store.writing(alone=True) if repair and names else contextlib.nullcontext():
-        for name in names:
-            faults = _faults(own, name)
-            # A record that has gone meanwhile was pruned, and its blobs with it.
-            if faults and (own.root / name).exists():
-                damage += faults.values()
-                for damaged in {own.root / name, *faults} if repair else ():
-                    remove(store, damaged)
+    """Check every entry against its digests. `repair` removes the damaged ones, so the next build makes them anew.
+
+    Raises UnreadableError.
+    """
+    require_store(store.own)
+    if store.own.is_blank:
+        return Verified(0, [])
+    damage = [] if store.own.marker() == MARKER_TEXT else [f"{MARKER}: it is missing or changed"]
+    with store.writing(alone=True) if repair else contextlib.nullcontext():
+        names = {*store.own.record_names(), *ledger.expected(store.own)}
+        suspects = [name for name in sorted(names) if _faults(store.own, name)]
+        # Looked at again, since `prune` may have taken them meanwhile, or a build mended them.
+        found = {name: faults for name in suspects if (faults := _faults(store.own, name))}
+        still_expected = {*store.own.record_names(), *ledger.expected(store.own)} if found else set()
+        found = {name: faults for name, faults in found.items() if name in still_expected}
+        if repair:
+            store.strike_out(found)
+            for name, faults in found.items():
+                for path in {store.root / name, *faults} if RECORD_NAME.fullmatch(name) else ():
+                    remove(store, path)
+    damage += (fault for faults in found.values() for fault in faults.values())
+    if fault := journal_fault(store):
+        damage.append(fault)
+        if repair:
+            discard_journal(store)
     return Verified(len(names), list(dict.fromkeys(damage)))
 
 
+def verify_copies(*, repair: bool = False) -> list[str]:
+    """Serving mends these by itself, but a program that runs without ktool would load them."""
+    damage = []
+    for copy in find_copies():
+        damage += (faults := copy.faults())
+        if faults and repair:
+            copy.remove()
+    return damage
+
+
 def _faults(layer: Layer, name: str) -> dict[Path, str]:
+    if not RECORD_NAME.fullmatch(name):
+        return {layer.root / LEDGER: f"{LEDGER}: a line of it is changed"}
+    faults = {}
     try:
         record = layer.read(name)
+    except UnreadableError:
+        raise
     except DamageError as damage:
         return {layer.root / name: str(damage)}
-    faults = {}
     for blob in record.blobs:
         try:
             layer.packed_blob(blob)
+        except UnreadableError:
+            raise
         except DamageError as damage:
             faults[layer.blob_path(blob)] = f"{damage} ({record.kernel}, {record.target})"
     return faults

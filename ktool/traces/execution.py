@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ktool.errors import InputError
+from ktool.textfiles import read_text, require_small
 from ktool.traces.arguments import TensorSpec
 from ktool.traces.inductor import InductorTrace, distinct
-from ktool.traces.inductor_files import read_text
 
 _SHAPES = "Profile with record_shapes=True"
 _SOURCES = (
@@ -34,13 +34,21 @@ def is_execution_trace(start: bytes) -> bool:
     return start.lstrip().startswith(b"{") and re.search(rb'"schema":\s*"[^"]*chakra|"ctrl_deps":', start) is not None
 
 
-def read_execution_trace(path: Path, text: str) -> InductorTrace:
-    nodes, is_cut_off = _nodes(path, text)
-    launches = [(node, file) for node in nodes if (file := _attribute(node, "kernel_file"))]
+def read_execution_trace(path: Path, pieces: Iterator[str]) -> InductorTrace:
+    notes: list[str] = []
+    distinct_launches, has_kernels = {}, False
+    try:
+        for node in _nodes(path, pieces, notes):
+            has_kernels = has_kernels or node.get("name", "").startswith("triton_")
+            if file := _attribute(node, "kernel_file"):
+                distinct_launches[_outline(node, file)] = node, file
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{path}: the arguments of its launches cannot be read. {_SHAPES}.") from None
+    launches = list(distinct_launches.values())
     stem = re.sub(r"(?i)\.json(\.gz|\.zst)?$", "", path.name)
     resources = path.with_name(f"{stem}_resources")
     if not launches:
-        if not any(node.get("name", "").startswith("triton_") for node in nodes):
+        if not has_kernels:
             raise InputError(
                 f"{path}: it has no launch of Inductor's. Trace a program that uses torch.compile on a GPU."
             )
@@ -51,32 +59,44 @@ def read_execution_trace(path: Path, text: str) -> InductorTrace:
         raise InputError(f"{path}: {resources} {what}. {_SOURCES}")
     texts = {name: read_text(file) for name, file in files.items()}
     try:
-        calls = {_outline(node, file): (texts[file], _arguments(node["inputs"])) for node, file in launches}
-    except (KeyError, TypeError, ValueError):
+        calls = [(texts[file], _arguments(node["inputs"])) for node, file in launches]
+    except (KeyError, TypeError, ValueError, StopIteration):
         raise InputError(f"{path}: the arguments of its launches cannot be read. {_SHAPES}.") from None
-    notes = [f"{path} is cut off, and its last node is left out."] * is_cut_off
     if not (kernels := distinct(texts.values())):
         raise InputError(f"{resources}: these are not the sources of Inductor's GPU kernels. {_SOURCES}")
-    return InductorTrace(path, kernels, list(calls.values()), notes=notes)
+    return InductorTrace(path, kernels, calls, notes=notes)
 
 
-def _nodes(path: Path, text: str) -> tuple[list[dict[str, Any]], bool]:
-    """One at a time, since a program that was killed leaves the list open."""
-    start = re.search(r'"nodes":\s*\[', text)
-    if not start:
-        raise InputError(f"{path}: it has no nodes. Record it again.")
-    nodes: list[dict[str, Any]] = []
-    place, decoder = start.end(), json.JSONDecoder(strict=False)
-    between = re.compile(r"[\s,]*")
+def _nodes(path: Path, pieces: Iterator[str], notes: list[str]) -> Iterator[dict[str, Any]]:
+    """One at a time, since a trace can be larger than memory, and a program that was killed leaves the list open."""
+    text, decoder, between = "", json.JSONDecoder(strict=False), re.compile(r"[\s,]*")
+
+    def read_more() -> bool:
+        """As much again, so that a large node is not parsed over and over."""
+        nonlocal text
+        require_small(path, held := len(text), "a node of it is not valid JSON, or is")
+        while len(text) <= 2 * held and (piece := next(pieces, None)) is not None:
+            text += piece
+        return len(text) > held
+
+    while not (start := re.search(r'"nodes":\s*\[', text)):
+        if not read_more():
+            raise InputError(f"{path}: it has no nodes. Record it again.")
+    place = start.end()
     while (gap := between.match(text, place)) and not text.startswith("]", gap.end()):
         try:
             node, place = decoder.raw_decode(text, gap.end())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
+            text, place = text[gap.end() :], 0
+            if read_more():
+                continue
             if '"finish_ts"' in text[-200:]:
-                raise InputError(f"{path}: this is not valid JSON ({error}). Record it again.") from None
-            return nodes, True
-        nodes.append(node)
-    return nodes, False
+                raise InputError(
+                    f"{path}: this is not valid JSON ({getattr(error, 'msg', error)}). Record it again."
+                ) from None
+            notes.append(f"{path} is cut off, and its last node is left out.")
+            return
+        yield node
 
 
 def _attribute(node: dict[str, Any], name: str) -> Any:

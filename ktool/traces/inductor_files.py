@@ -8,13 +8,10 @@ from ktool.errors import InputError
 from ktool.store.entries import list_records
 from ktool.store.records import SOURCE, Artifact
 from ktool.store.store import Store
+from ktool.textfiles import read_text
 from ktool.traces.inductor import InductorTrace, distinct
 
 _NO_ARGUMENTS = "its kernels come with no arguments to tune on. Give the script, or an execution trace of it."
-
-
-def read_text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
 def read_modules(path: Path) -> InductorTrace | None:

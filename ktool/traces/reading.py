@@ -1,24 +1,18 @@
 """Telling traces apart by their content."""
 
-import codecs
-import gzip
-import io
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
 
 from ktool.compat import inductor_sources
 from ktool.errors import InputError
 from ktool.store.layer import MARKER
+from ktool.textfiles import lines_of, pieces_of, read_text, start_of
 from ktool.traces.execution import is_execution_trace, read_execution_trace
-from ktool.traces.inductor_files import read_modules, read_store, read_text
+from ktool.traces.inductor_files import read_modules, read_store
 from ktool.traces.runnable import is_runnable_graph, read_runnable_graph
 from ktool.traces.trace import Trace
 from ktool.traces.tritonparse import is_tritonparse_log, read_tritonparse
 
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_ENOUGH_TO_TELL = 1 << 14
+_ENOUGH_TO_TELL = 1 << 20
 
 
 def read_traces(path: Path) -> list[Trace]:
@@ -31,9 +25,9 @@ def _read_file(path: Path) -> Trace | None:
     if path.suffix in (".tar", ".tgz", ".xz", ".bz2", ".zip") or path.name.endswith(".tar.gz"):
         raise InputError(f"{path}: this is an archive. Unpack it first; only a log or a trace may be gzip or zstd.")
     if is_tritonparse_log(start):
-        return read_tritonparse(path, [(path, _lines(path))])
+        return read_tritonparse(path, [(path, lines_of(path))])
     if is_execution_trace(start):
-        return read_execution_trace(path, "".join(_lines(path)))
+        return read_execution_trace(path, pieces_of(path))
     if b'"traceEvents"' in start or b'"schemaVersion"' in start:
         raise InputError(f"{path}: a profiler's timeline has no kernel sources. Record an execution trace instead.")
     text = read_text(path)
@@ -48,7 +42,7 @@ def _read_folder(folder: Path) -> list[Trace]:
     if (folder / MARKER).is_file():
         return [read_store(folder)]
     starts = {file: _start_of(file) for file in sorted(folder.glob("*json*")) if file.is_file()}
-    logs = [(file, _lines(file)) for file, start in starts.items() if is_tritonparse_log(start)]
+    logs = [(file, lines_of(file)) for file, start in starts.items() if is_tritonparse_log(start)]
     files = [file for file, start in starts.items() if is_execution_trace(start)]
     files += [file for file in sorted(folder.glob("*.py")) if is_runnable_graph(read_text(file))]
     caches = [inner for inner in sorted(folder.iterdir()) if len(inner.name) > 2 and any(inner.glob("??/c*.py"))]
@@ -57,27 +51,4 @@ def _read_folder(folder: Path) -> list[Trace]:
 
 
 def _start_of(path: Path) -> bytes:
-    start = ""
-    for line in _lines(path):
-        if len(start := start + line) > _ENOUGH_TO_TELL:
-            break
-    return start.encode()
-
-
-def _lines(path: Path) -> Iterator[str]:
-    """Of a plain or a compressed file. One that is cut off ends in part of a line, as a plain one would."""
-    import zstandard
-
-    with path.open("rb") as file:
-        magic = file.peek(4)
-        stream: IO[bytes] = file
-        if magic.startswith(_GZIP):
-            stream = cast(IO[bytes], gzip.GzipFile(fileobj=file))
-        elif magic.startswith(_ZSTD):
-            stream = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True))
-        try:
-            yield from (line.removeprefix(codecs.BOM_UTF8).decode(errors="replace") for line in stream)
-        except EOFError:
-            yield "{"
-        except (gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
-            raise InputError(f"{path}: it cannot be unpacked ({error}). Copy it again.") from None
+    return start_of(path, _ENOUGH_TO_TELL).encode()

@@ -98,7 +98,7 @@ def _events(file: Path, lines: Iterable[str], notes: list[str]) -> Iterator[tupl
     for number, line in enumerate(lines, 1):
         try:
             yield from [(number, json.loads(line))] if line.strip() else ()
-        except ValueError:
+        except (ValueError, RecursionError):
             if line.endswith("\n"):
                 raise InputError(f"{file}: line {number} is not JSON. Record the log again.") from None
             notes.append(f"{file}: its last line is cut off, and is left out.")

@@ -10,10 +10,10 @@ from ktool.compat import inductor_sources, kernels, recorded_ir
 from ktool.compat.imports import INDUCTOR_TASKS
 from ktool.errors import KtoolError, cause_of, describe
 from ktool.targets import Target, target_name
+from ktool.textfiles import read_text
 from ktool.traces.arguments import made
 from ktool.traces.definitions import Definition, definition_of
 from ktool.traces.inductor import InductorTrace, distinct
-from ktool.traces.inductor_files import read_text
 from ktool.traces.tritonparse import Compilation, LoggedKernel, TritonparseLog
 from ktool.traces.tritonparse_arguments import constants_of, example_arguments, launch_arguments, signature_of
 

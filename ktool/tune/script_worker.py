@@ -24,6 +24,7 @@ from ktool.serve.environment import serve_children, serving_variables
 from ktool.serve.mode import use
 from ktool.serve.tuners import TunerServer, stands
 from ktool.serve.winners import WinnerServer, first_allowed, problem_for
+from ktool.store.opening import Folders
 from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
 from ktool.targets import Target
@@ -45,7 +46,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         self._is_tuning = False
         if not torch.cuda.device_count():  # this does not start CUDA, whose settings the script may yet change
             require_gpu()
-        serve_children(serving_variables(store))
+        serve_children(serving_variables(Folders(store.root, store.behind)))
         activate(self, self)
 
     def run(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 Planning and compiling are real. A trial is made up: every config is right, and the largest BLOCK is the fastest.
 TEST_GPUS lists the machine's models, TEST_TRIALS names a log, and a trial waits until TEST_TRIAL_COMPANY GPUs are in it.
+The trial numbered TEST_HANG_AT_TRIAL hangs.
 """
 import os
 import time
@@ -38,6 +39,8 @@ def install(worker):
                 if log := os.environ.get("TEST_TRIALS"):
                     with open(log, "a") as file:
                         print(os.environ.get("TEST_NODE", "") + str(visible[0]), self.space.launch.label, file=file)
+                    if len(open(log).readlines()) == int(os.environ.get("TEST_HANG_AT_TRIAL", 0)):
+                        time.sleep(600)
                     while len({line.split()[0] for line in open(log)}) < int(os.environ.get("TEST_TRIAL_COMPANY", 0)):
                         time.sleep(0.05)
                 return Trial(group=next(iter(args[2]), args[1]))

@@ -1,0 +1,108 @@
+"""The copies that serving leaves in Triton's and Inductor's own folders. A note there finds each."""
+
+import contextlib
+import getpass
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ktool.digests import digest, digest_bytes
+from ktool.store.entries import size_of
+
+NOTES = ".ktool-copies"
+
+_NOTE_NAME = re.compile(r"[0-9a-f]{32}\.json")
+
+
+@dataclass(frozen=True)
+class Copy:
+    note: Path
+    files: dict[Path, str]  # digests; empty for a file that its owner may rewrite
+    last_used: float
+
+    @property
+    def size(self) -> int:
+        return sum(map(size_of, (self.note, *self.files)))
+
+    def faults(self) -> list[str]:
+        """One that has gone altogether was cleaned away, and has none."""
+        checked = {path: known for path, known in self.files.items() if known}
+        found = {path: _digest_of(path) for path in checked}
+        if not any(found.values()):
+            return []
+        changed = (path for path in checked if found[path] != checked[path])
+        return [f"{path}: this copy {'is not what was served' if found[path] else 'is missing'}" for path in changed]
+
+    def remove(self) -> None:
+        """The list of a group's files goes first, so that Triton never finds part of one."""
+        for path in sorted(self.files, key=lambda path: not path.name.startswith("__grp__")):
+            path.unlink(missing_ok=True)
+        self.note.unlink(missing_ok=True)
+        for folder in {path.parent for path in self.files}:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def note_copy(root: Path, files: Mapping[Path, bytes | None]) -> None:
+    """Say that these files under `root` are ktool's, and have just been used. None is for content that may change."""
+    with contextlib.suppress(OSError, ValueError):
+        listed = {
+            str(path.relative_to(root)): "" if data is None else digest_bytes(data) for path, data in files.items()
+        }
+        note, text = _note_for(root, next(iter(files))), json.dumps(listed)
+        with contextlib.suppress(OSError):
+            if note.read_text() == text:
+                os.utime(note)
+                return
+        note.parent.mkdir(exist_ok=True)
+        note.write_text(text)
+
+
+def disown(root: Path, first_file: Path) -> None:
+    """Triton is writing its own in that copy's place."""
+    with contextlib.suppress(OSError, ValueError):
+        _note_for(root, first_file).unlink()
+
+
+def stock_folders() -> list[Path]:
+    """Where Triton and Inductor keep their caches under this environment, as far as that is known without them."""
+    variables, folders = os.environ, []
+    with contextlib.suppress(KeyError, OSError):  # the user has no name
+        default = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
+        folders.append(Path(variables.get("TORCHINDUCTOR_CACHE_DIR") or default))
+    if "TRITON_CACHE_DIR" in variables:
+        return [Path(variables["TRITON_CACHE_DIR"]), *folders]
+    home = Path(variables.get("TRITON_HOME") or os.path.expanduser("~"))  # noqa: PTH111  This never raises.
+    return [home / ".triton" / "cache", *folders, *(ranks for folder in folders for ranks in folder.glob("triton/*"))]
+
+
+def find_copies() -> Iterator[Copy]:
+    for root in dict.fromkeys(Path(os.path.realpath(folder)) for folder in stock_folders()):
+        with contextlib.suppress(OSError):
+            notes = [] if (root / NOTES).is_symlink() else sorted((root / NOTES).iterdir())
+            yield from filter(None, (_copy_in(note, root) for note in notes if _NOTE_NAME.fullmatch(note.name)))
+
+
+def _note_for(root: Path, first_file: Path) -> Path:
+    return root / NOTES / f"{digest(str(first_file.relative_to(root)))[:32]}.json"
+
+
+def _copy_in(note: Path, root: Path) -> Copy | None:
+    """A note cannot lead out of its folder, by `..` or by a link. One that is damaged stands for no files."""
+    files = {}
+    with contextlib.suppress(OSError):
+        with contextlib.suppress(ValueError, AttributeError):
+            files = {root / name: str(known) for name, known in json.loads(note.read_text()).items()}
+            files = {path: known for path, known in files.items() if root in path.parents and path.resolve() == path}
+        return Copy(note, files, note.stat().st_mtime)
+    return None
+
+
+def _digest_of(path: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        return digest_bytes(path.read_bytes())
+    return None
