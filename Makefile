@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadgroup
+MARKS ?= not slow and not long
 
-.PHONY: demo test lint bench completions
+.PHONY: demo test test-full test-kills lint bench completions
 
 demo: export KTOOL_CACHE_DIR ?= $(CURDIR)/build/demo-store
 demo: $(VENV)/installed
@@ -13,8 +14,16 @@ demo: $(VENV)/installed
 	else echo "There is no GPU here, so the demo does not tune."; fi
 	$(BIN)/ktool cache ls
 
+# Every test starts several processes, which would each compile ktool again where Python may not cache bytecode.
 test: $(VENV)/installed
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/python -m compileall -q ktool
+	$(BIN)/pytest $(PYTEST_ARGS) -m '$(MARKS)'
+
+test-full:
+	$(MAKE) test MARKS=
+
+test-kills: $(VENV)/installed
+	KILLS=200 $(BIN)/pytest $(PYTEST_ARGS) tests/test_kills.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

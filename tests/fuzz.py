@@ -16,8 +16,9 @@ with atheris.instrument_imports(include=["ktool"]):
 NAMES = {"M": 100, "x": evaluate("fp16[4, 8]", {})}
 PARSERS = (lambda text: evaluate(text, NAMES), lambda text: read_signature(text, "a", "ab", "abc"))
 # Bytes from 128 on stand for whole words, which the fuzzer would take long to find.
-_WORDS = "x M fp16 i32 tl. cdiv( min( max( abs( next_power_of_2( descriptor( jit( .shape .T .stride( .size( .strided( .offset("
-_WORDS += " .full( .arange( .randint( .uniform( ** << >> // None inf 1e308 () 'a' sm_ gfx cuda: hip: 90 942 :16 GiB ² ٣"
+_WORDS = "x M fp16 i32 tl. cdiv( min( max( abs( next_power_of_2( descriptor( jit( .shape .T .stride( .size("
+_WORDS += " .strided( .offset( .full( .arange( .randint( .uniform( ** << >> // None inf 1e308"
+_WORDS += " () 'a' sm_ gfx cuda: hip: 90 942 :16 GiB ² ٣"
 WORDS = [*_WORDS.split(), " if ", " else ", " in ", " not ", " and "]
 
 

@@ -41,7 +41,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, original, form):
 
 
 def test_a_project_as_people_have_it(ktool):
-    """A path with a space and an accent, a link, relative imports, a print, and every spelling of a dtype and a number."""
+    """A space and an accent in its path, a link, relative imports, a print, and each spelling of a dtype."""
     package = ktool.folder / "mes données" / "noyaux"
     ktool.write(package / "__init__.py", "print('[bold]hello')")
     shutil.copy(DATA / "project" / "app.py", package)

@@ -66,8 +66,7 @@ def test_a_function_passed_as_an_argument_counts_for_the_binary_and_not_for_the_
     assert (first.source == second.source, first.fingerprint == second.fingerprint) == (True, False)
 
 
-@pytest.mark.compat
-@pytest.mark.parametrize(("seed", "count"), [(0, 25), pytest.param(1, 300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 25), (1, 300)])
 def test_after_any_generated_edit_a_served_program_gets_what_a_fresh_compile_gives(ktool, seed, count):
     edits = ktool.serve(PROGRAMS / "edits.py", seed, count, TRITON_DISABLE_LINE_INFO=1).json
     assert [edit["text"] for edit in edits if edit["served"] != edit["right"]] == []

@@ -92,7 +92,7 @@ def test_a_kill_leaves_a_sound_store_and_no_worker(ktool, template, seed):
         assert (len(keys_in(store)), verify(store).damage) == (len(earlier) + added, [])
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_a_search_in_mid_trial_and_a_rerun_resumes(ktool, template, stop):
     """That it takes under two seconds is measured by `python -m benchmarks stopping`."""
     store, log = prepare(ktool, template), ktool.folder / "trials"

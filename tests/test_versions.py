@@ -23,7 +23,6 @@ def another_triton(ktool, version, *edits):
     ktool.environment["PYTHONPATH"] = f"{copy.parent}:{ktool.environment['PYTHONPATH']}"
 
 
-@pytest.mark.compat
 def test_a_newer_triton_that_passes_the_self_check_is_built_for_and_served(ktool):
     another_triton(ktool, "3.99.0")
     assert (

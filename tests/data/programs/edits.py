@@ -3,6 +3,7 @@
 python edits.py SEED COUNT, under `ktool run`. The oracle is Triton itself, compiling past every cache.
 """
 import importlib.util
+import itertools
 import json
 import os
 import random
@@ -38,6 +39,7 @@ READERS = [
     ("D{n} = dict(g={v})\n@triton.constexpr_function\ndef f{n}():\n    return D{n}['g']", "f{n}()"),
 ]
 SETTINGS = [("TRITON_DEFAULT_FP_FUSION", "0"), ("DISABLE_LLVM_OPT", "1"), ("DISABLE_PTXAS_OPT", "1")]
+numbers = itertools.count()
 
 
 def module_text(generator):
@@ -50,7 +52,7 @@ def module_text(generator):
 
 
 def launched(text, always_compile=False):
-    path = Path(f"generated_{len(no_gpu.launched)}_{random.random():.9f}.py".replace("0.", ""))
+    path = Path(f"generated_{next(numbers)}.py")
     path.write_text(text)
     spec = importlib.util.spec_from_file_location("generated", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))

@@ -1,0 +1,57 @@
+"""Which tests run when. A pattern is matched against `file::test[case]`, without `test_` and `.py`.
+
+`make test` runs those that are neither slow nor long, `.ci/run` adds the slow ones, and `make test-full` runs all.
+"""
+
+import re
+
+# Each takes about 8 s or more.
+SLOW = """
+capture::a_captured_script_is_served  capture::flaggems  capture::vary_  capture::a_module_and  capture::a_backward_pass
+capture::a_library_script_yields  capture::so_does_the_mode  capture::a_training_script*cpu  capture::a_model_too_large
+compile::*a_second_build_in  compile::a_librarys_kernel  compile::a_crash_an_exit  compile::a_signature_gives
+compile::each_config_of_a_plain  compile::a_kernel_that_fails_under  compile::a_changed_constant
+crowd::  disks::a_served_program_on_a_network*EBUSY  disks::a_served_program_on_a_network*ENOLCK  examples::
+everyday_input::a_long_trace*json]  hooks::hooks_get  install::inductor_loads  install::binaries_that
+interpret::a_config_that_crashes  kills::a_signal*[2]  kills::a_kill*[1]  layers::building
+lock::a_kernel_that_has_moved  lock::tuning_again  lock::another_gpu  lock::a_winner_is_one  lock::a_script
+misses::what_is_never_lent  misses::the_other_consumer  ray::  remotes::s3_  remotes::two_pushes  remotes::google
+remotes::http_retries  repro::every_case*[sm_90-jit]  repro::a_gluon  serve::verdicts  serve::a_winner_outside
+serve::a_winner_is_not_served_to_other  spreading::shards_share  spreading::searches  spreading::a_gpu_that_is_full
+stages::a_library*[liger_block-h100]  stages::one_ttgir  stages::a_config_over  stages::a_kernel_that_reads
+stages::a_crash_costs  torch_compile::a_script_yields  torch_compile::what_one_rank*[pool]
+torch_compile::graphs_are_stored  torch_compile::choices_that_need  torch_compile::a_graph_that
+traces::inductors_modules  traces::a_trace_builds*[execution_trace  traces::a_log_gives  versions::a_newer*another_way
+"""
+
+# Each repeats a shorter test at full size, or on further inputs.
+LONG = """
+capture::a_library_script_builds_for_other  fingerprint::after_any*300  hooks::tritonparse  kills::a_signal*[15]
+lock::a_real_gpus  repro::every_case*[sm_90-inductor]  repro::every_case*[gfx942  repro::aliased
+search::a_tenth_of_a_large  serve::a_librarys_own_database  serve::a_kernel_that_reads_a_constexpr_wrapped
+spreading::a_shard_that_has  stages::a_library*[fla  stages::a_library*[liger_loss  stages::a_library*[conch
+stages::a_library*[liger_block-mi300x  stages::the_matmul*gfx942  stages::a_stopped_variant  stages::a_busy_journal
+torch_compile::so_do_other_ways  torch_compile::every_way  torch_compile::what_one_rank*[templates]
+torch_compile::what_one_rank*[descent]  torch_compile::binaries_are_rebuilt  torch_compile::a_warm_inductor
+torch_compile::other_choices  torch_compile::forward_and_backward*a100  torch_compile::a_key_that_depends
+torch_compile::autotune_checks  torch_compile::a_script_yields*training-meta  traces::a_cache_folder
+traces::another_target  traces::a_trace_builds*[fx_graph  traces::a_trace_builds*[tritonparse  traces::what_this_torch
+traces::winners_are_never  traces::an_incomplete
+"""
+
+# These lean most on private names, so `.ci/run` also runs them on the newest torch and Triton.
+COMPAT = """
+capture::no_launch_is_lost  damage::a_served_program  fingerprint::a_constant  fingerprint::after_any*25
+formats::a_lock_file  install::a_pruned  install::inductor_loads  install::a_host_module  serve::every_kind_of_argument
+serve::inductor_gets  serve::a_moved_store  stages::the_matmul*sm_90  torch_compile::what_one_rank*[pool]
+torch_compile::forward_and_backward*mi300x  versions::a_newer*passes
+"""
+
+
+def patterns(tier):
+    """`*` stands for any text, and a pattern need only match the start."""
+    return {word: re.compile(".*".join(map(re.escape, word.split("*")))) for word in tier.split()}
+
+
+def short_name(node_id):
+    return re.sub(r"^tests/test_|\.py(?=::)|(?<=::)test_", "", node_id)
