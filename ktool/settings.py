@@ -38,6 +38,13 @@ def read_manifest_table(path: Path) -> dict[str, Any]:
     return {} if path.name == "pyproject.toml" else table
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{path}: there is no such home folder. Write the path out.") from None
+
+
 def default_manifest() -> Path | None:
     """`ktool.toml` in the working folder, else a `pyproject.toml` that has `[tool.ktool]`."""
     own, shared = Path("ktool.toml"), Path("pyproject.toml")
@@ -49,14 +56,14 @@ def default_manifest() -> Path | None:
 def store_folder(chosen: str | os.PathLike[str] | None = None, manifests: Iterable[Path] = ()) -> Path:
     """`chosen`, else $KTOOL_CACHE_DIR, else a manifest's `cache_dir`, else the user's cache folder."""
     if explicit := chosen or os.environ.get(STORE_VARIABLE):
-        return Path(explicit).expanduser().absolute()
+        return expanded(explicit).absolute()
     for manifest in list(manifests) or filter(None, [default_manifest()]):
         folder = read_manifest_table(manifest).get("cache_dir")
         if folder is None:
             continue
         if not isinstance(folder, str) or not folder:
             raise InputError(f'{manifest}: cache_dir: this must be a path in quotes, like ".ktool".')
-        return (manifest.parent / Path(folder).expanduser()).absolute()
+        return (manifest.parent / expanded(folder)).absolute()
     try:
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ktool").absolute()
     except RuntimeError:  # a user with no home can still be served from layers

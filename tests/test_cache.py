@@ -164,3 +164,18 @@ def test_the_journal_never_unpickles(tmp_path):
     with sqlite3.connect(tmp_path / "work" / "cache.db") as database:
         database.execute("UPDATE Cache SET mode = 4, value = ?", [pickle.dumps(Trap())])
     assert (journal.get("key"), (tmp_path / "sprung").exists()) == (None, False)
+
+
+def test_a_users_own_files_are_not_taken_for_a_stores(ktool, store):
+    mine = ktool.write("project/format", "#!/bin/sh")
+    assert "would be lost" in ktool("cache", "import", store.root, "--cache-dir", mine.parent, code=2).err
+    theirs = ktool.write("scratch/cache.db", "another program's")
+    ktool("cache", "verify", "--repair", KTOOL_WORK_DIR=theirs.parent)
+    ktool("cache", "prune", "--all", KTOOL_WORK_DIR=theirs.parent)
+    assert (mine.read_text(), theirs.exists()) == ("#!/bin/sh", True)
+
+
+def test_a_mistyped_kernel_or_folder_is_not_passed_over(ktool, store):
+    assert "Did you mean 'mul'?" in ktool("cache", "prune", "-k", "mull").err
+    assert "there is no store" in ktool("cache", "verify", "--cache-dir", "stoer").err
+    assert "no such home folder" in ktool("cache", "ls", "--cache-dir", "~nobdy/x", code=2).err

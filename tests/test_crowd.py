@@ -24,7 +24,7 @@ def test_building_serving_and_pruning_at_once_gives_no_error_and_no_wrong_bytes(
             return results
 
         builds = [threads.submit(repeat, "compile", *BUILD) for _ in range(2)]
-        prunes = [threads.submit(repeat, "cache", "prune", *rule) for rule in (["--all"], ["--max-size", "15kB"])]
+        prunes = [threads.submit(repeat, "cache", "prune", *rule) for rule in (["--all"], ["--copies"])]
         imports = [threads.submit(repeat, "cache", "import", "alone") for _ in range(2)]
     served = serving.result()
     seen = [{tuple(pair) for pair in json.loads(line)} for line in served.out.splitlines()]

@@ -121,6 +121,7 @@ def test_prune_reaches_the_copies_that_ktool_made_and_no_other_file(ktool, monke
     program = Served(ktool)
     with program.process:
         program.launch()
+        program.launch()  # a hit, for which Triton's own files are there already
         tritons_own = files_in(ktool.folder / "triton")
         assert ktool("cache", "prune", "--copies", "--json").json["copies"] == 0
         (ktool.folder / "triton").rename(ktool.folder / "aside")

@@ -40,6 +40,13 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, original, form):
     assert read(folder / original.name) == read(original) != []
 
 
+def test_a_bad_node_in_a_trace_that_is_also_cut_off_is_not_taken_for_its_end(tmp_path):
+    text = (TRACES / "execution_trace.json").read_text()
+    (path := tmp_path / "trace.json").write_text(text.replace('"inputs":', '"inputs"', 1)[:-500])
+    with pytest.raises(InputError, match="not valid JSON"):
+        read(path)
+
+
 def test_a_project_as_people_have_it(ktool):
     """A space and an accent in its path, a link, relative imports, a print, and each spelling of a dtype."""
     package = ktool.folder / "mes données" / "noyaux"

@@ -3,6 +3,8 @@
 import importlib.util
 import itertools
 import pickle
+import sys
+import types
 
 import pytest
 from conftest import PROGRAMS
@@ -13,6 +15,7 @@ from ktool.compat.transport import pack
 HEADER = "import types, typing, triton, triton.language as tl\n"
 KERNEL = "\n@triton.jit\ndef kernel(x):\n    tl.store(x, {})\n"
 MODULE = "m = types.ModuleType('m'); m.GAIN = tl.constexpr(VALUE)"
+FUNCTION = "@triton.constexpr_function\ndef gain():\n    return {}"
 ROUTES = {
     "global": ("GAIN = tl.constexpr(VALUE)", "GAIN"),
     "module": (MODULE, "m.GAIN"),
@@ -31,6 +34,27 @@ ROUTES = {
         "f()",
     ),
     "constexpr function": ("D = {'g': VALUE}\n@triton.constexpr_function\ndef gain():\n    return D['g']", "gain()"),
+    "a tuple's property": (
+        "class N(typing.NamedTuple):\n    a: int\n    @property\n    def g(self):\n        return VALUE\n"
+        "T = tl.constexpr(N(1))",
+        "T.value.g",
+    ),
+    "an enum's property": (
+        "import enum\nclass E(enum.Enum):\n    A = 1\n    @property\n    def g(self):\n        return VALUE\n"
+        "M = tl.constexpr(E.A)",
+        "M.value.g",
+    ),
+    "a mapping's method": (
+        "class D(dict):\n    def g(self):\n        return VALUE\nd = D()\n" + FUNCTION.format("d.g()"),
+        "gain()",
+    ),
+    "special method": (
+        "class C:\n    def __init__(self):\n        type(self).__setattr__(self, 'g', 1)\n"
+        "    def __setattr__(self, name, value):\n        object.__setattr__(self, name, VALUE)\n"
+        + FUNCTION.format("C().g"),
+        "gain()",
+    ),
+    "computed name": (MODULE + "\n" + FUNCTION.format("getattr(m, 'GA' + 'in'.upper())"), "gain()"),
     "extern": ("G = VALUE\n@tl.core.extern\ndef gain(_semantic=None):\n    return tl.constexpr(G)", "gain()"),
 }
 
@@ -58,6 +82,26 @@ def test_a_constant_counts_by_any_route(tmp_path, route):
     assert Closure(kernel(2, above="x = object()\nunused = 5\n\n")).source == closure.source
     assert Closure(pickle.loads(pack(original, closure))).source == closure.source
     assert closure.covered_by_key == (route in ("global", "tuple", "callee", "closure"))
+
+
+def test_a_constant_counts_in_a_module_that_a_function_imports(tmp_path, monkeypatch):
+    text = "@triton.constexpr_function\ndef gain():\n    from gains import GAIN\n    return GAIN"
+    sources = set()
+    for value in (2, 3, 2):
+        monkeypatch.setitem(sys.modules, "gains", module := types.ModuleType("gains"))
+        module.GAIN, module.unused = value, object()
+        sources.add(Closure(kernel_from(tmp_path, HEADER + text + KERNEL.format("gain()"))).source)
+    assert len(sources) == 2
+
+
+def test_tritons_folder_gives_no_stale_binary_after_an_alias_has_changed(ktool):
+    """With a store that cannot be written, what Triton has cached is used."""
+    launch = "import no_gpu, torch; kernel[(1,)](torch.zeros(1)); print(no_gpu.launched[-1]['digest'])"
+    digests = set()
+    for name in ("exp", "log"):
+        program = ktool.write("p.py", f"{HEADER}act = tl.{name}{KERNEL.format('act(tl.load(x))')}{launch}")
+        digests.add(ktool.serve(program, KTOOL_CACHE_DIR="/proc/self/none", TRITON_DISABLE_LINE_INFO=1).out)
+    assert len(digests) == 2
 
 
 def test_a_function_passed_as_an_argument_counts_for_the_binary_and_not_for_the_winner(tmp_path):

@@ -57,7 +57,8 @@ def list_command(
     \b
     ktool cache ls --kernel 'matmul*' -t sm_90 --sort size
     """
-    store, selection = open_store(cache_dir, layer), filters.selection(kernel, target, kind)
+    store = open_store(cache_dir, layer)
+    selection = filters.selection_in(store, kernel, target, kind)
     entries = sorted((e for e, _ in list_entries(store) if selection.matches(e)), key=_SORT_KEYS[sort], reverse=reverse)
     if as_json:
         output.document({"entries": list(map(_as_json, entries))})
@@ -114,7 +115,9 @@ def verify_command(
     """
     from ktool.store.verify import verify, verify_copies
 
-    result = verify(Store(store_folder(cache_dir)), repair=repair)
+    if not (store := Store(store_folder(cache_dir))).root.exists():
+        output.warning(f"there is no store at {store.root}.")
+    result = verify(store, repair=repair)
     result.damage.extend(verify_copies(repair=repair))
     if as_json:
         output.document({"checked": result.checked, "damage": result.damage, "repaired": repair})
@@ -156,11 +159,12 @@ def prune_command(
     with reading("--max-size"):
         size = None if max_size is None else parse_size(max_size)
     age = None if older_than is None else options.duration("--older-than", older_than)
-    policy = Policy(filters.selection(kernel, target, kind), size, age, losers, everything)
+    store = Store(store_folder(cache_dir))
+    policy = Policy(filters.selection_in(store, kernel, target, kind), size, age, losers, everything)
     if copies:
         _prune_copies(policy, dry_run, as_json)
         return
-    result = prune(Store(store_folder(cache_dir)), policy, dry_run=dry_run)
+    result = prune(store, policy, dry_run=dry_run)
     if as_json:
         removed = list(map(_as_json, result.removed))
         output.document({"removed": removed, "freed": result.freed, "size": result.size, "dry_run": dry_run})

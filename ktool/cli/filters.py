@@ -1,11 +1,16 @@
 """The options that select among a store's entries."""
 
 import enum
+import fnmatch
+import re
 from typing import Annotated
 
 from typer import Option
 
+from ktool.cli import output
+from ktool.errors import suggest
 from ktool.store.entries import Selection
+from ktool.store.store import Store
 from ktool.targets import parse_target
 
 
@@ -30,3 +35,20 @@ WinnersOnly = Annotated[
 def selection(kernels: list[str] | None, targets: list[str] | None, kinds: list[Kind] | None) -> Selection:
     names = [parse_target(word).name for spelling in targets or () for word in spelling.split(",")]
     return Selection(kernels or (), names, [kind.value for kind in kinds or ()])
+
+
+def selection_in(
+    store: Store, kernels: list[str] | None, targets: list[str] | None, kinds: list[Kind] | None
+) -> Selection:
+    """As `selection`, with a warning for each name that no entry has."""
+    known = {name.split("/")[1] for layer in store.layers for name in layer.record_names()} if kernels else set()
+    for pattern in kernels or ():
+        # A kernel's folder has a shortened name, with only plain characters.
+        if (
+            known
+            and len(pattern) < 100
+            and re.fullmatch(r"[\w*?]+", pattern, re.ASCII)
+            and not fnmatch.filter(known, pattern)
+        ):
+            output.warning(f"--kernel: the store has no '{pattern}'. {suggest(pattern, known, sorted(known)[:5])}")
+    return selection(kernels, targets, kinds)

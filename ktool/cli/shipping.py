@@ -42,7 +42,7 @@ def export(
 
     store = open_store(cache_dir, layer)
     with reading_from(store), output.progress() as progress:
-        items = _selected(store, filters.selection(kernel, target, kind), winners_only)
+        items = _selected(store, filters.selection_in(store, kernel, target, kind), winners_only)
         moved = write_bundle(store, items, file, progress)
     _show(moved, as_json, "Exported", f"to {file}")
 
@@ -96,8 +96,8 @@ def push(
     from ktool.ship.connection import Connection
     from ktool.ship.merging import merge_store, reading_from
 
-    store, selection = open_store(cache_dir, layer), filters.selection(kernel, target, kind)
-    connection = Connection(url, jobs)
+    store = open_store(cache_dir, layer)
+    selection, connection = filters.selection_in(store, kernel, target, kind), Connection(url, jobs)
     if connection.is_read_only:
         raise InputError(f"{connection.title}: HTTP can only be pulled from. Push to the bucket or folder behind it.")
     if other := _store_at(connection):

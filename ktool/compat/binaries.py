@@ -7,7 +7,7 @@ import io
 import json
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -97,10 +97,15 @@ def _install_folder() -> bytes:
 
 def load(source: Any, key: str, files: Mapping[str, bytes]) -> Any:
     """A kernel that can be launched, from stored files."""
+    with _in_files(localised(files)) as group:
+        return compiler.CompiledKernel(source, group, key)
+
+
+@contextlib.contextmanager
+def _in_files(files: Mapping[str, bytes]) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="ktool-") as folder:
         cache = FolderCache(Path(folder))
-        group = {f"k.{extension}": cache.put(data, f"k.{extension}") for extension, data in localised(files).items()}
-        return compiler.CompiledKernel(source, group, key)
+        yield {f"k.{extension}": cache.put(data, f"k.{extension}") for extension, data in files.items()}
 
 
 def undefined_symbols(files: Mapping[str, bytes]) -> list[str]:
@@ -158,9 +163,12 @@ class ServedGroup(dict[str, str]):
     The binary is empty for a variant whose build was stopped because it needs too much shared memory.
     """
 
-    def __init__(self, paths: Mapping[str, str], request: Request, binary: bytes, on_compile: Callable[[], None]):
+    def __init__(
+        self, paths: Mapping[str, str], request: Request, files: Mapping[str, bytes], on_compile: Callable[[], None]
+    ):
         super().__init__(paths)
-        self.request, self.binary, self.on_compile = request, binary, on_compile
+        self.request, self.files, self.on_compile = request, files, on_compile
+        self.binary = files[request.binary_extension]
         _watch_loads()
 
     def __reduce__(self) -> Any:
@@ -192,7 +200,14 @@ class _Stages(compiler.AsmDict):  # type: ignore[misc]
 def _watch_loads() -> None:
     @wrap(compiler.CompiledKernel, "__init__")
     def load_verified(original: Any, kernel: Any, src: Any, metadata_group: Any, *args: Any, **kwargs: Any) -> None:
-        original(kernel, src, metadata_group, *args, **kwargs)
+        try:
+            original(kernel, src, metadata_group, *args, **kwargs)
+        except (OSError, ValueError):
+            if not isinstance(metadata_group, ServedGroup):
+                raise
+            # The copy in Triton's folder has just been pruned or spoilt.
+            with _in_files(metadata_group.files) as private:
+                original(kernel, src, private, *args, **kwargs)
         if isinstance(metadata_group, ServedGroup):
             kernel.asm = _Stages(kernel.asm)
             kernel.asm.group = metadata_group

@@ -50,7 +50,7 @@ def faults() -> Iterator[str]:
     kept = binaries.localised(binaries.portable(files))
     kept[request.binary_extension] = marked = stock.kernel + b"served"
     manager = stock_cache("0" * 64)
-    group = binaries.ServedGroup(binaries.copy_into(manager, "probe.json", kept), request, marked, lambda: None)
+    group = binaries.ServedGroup(binaries.copy_into(manager, "probe.json", kept), request, kept, lambda: None)
     manager.get_group = lambda name: group
     probe.device_caches.clear()
     with handling_requests(lambda request: manager):

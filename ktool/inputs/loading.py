@@ -10,6 +10,7 @@ from typing import Any
 
 from ktool.digests import digest
 from ktool.errors import InputError, failure_in_user_code, suggest
+from ktool.settings import expanded
 
 
 def load(source: str, folder: Path) -> Any:
@@ -26,7 +27,7 @@ def load(source: str, folder: Path) -> Any:
 
 @functools.cache
 def _module(where: str, folder: Path) -> ModuleType:
-    path = folder / Path(where).expanduser() if where.endswith(".py") else None
+    path = folder / expanded(where) if where.endswith(".py") else None
     if path and not path.is_file():
         raise InputError(f"there is no file {path}. {suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
     try:

@@ -14,7 +14,7 @@ from ktool.serve import report
 from ktool.serve.judging import judge
 from ktool.serve.mode import current_store
 from ktool.serve.reasons import why_no_binary
-from ktool.store.copies import disown, note_copy
+from ktool.store.copies import note_group
 from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.targets import parse_target
@@ -67,7 +67,9 @@ class _ServingCache(_UnservedCache):
 
     def __init__(self, request: Request, store: Store) -> None:
         # Where Triton's key misses something, the copy under that key may be stale. Such kernels get another place.
-        place = request.key if request.closure.covered_by_key else digest(*request.variant.identity)
+        closure, is_inductors = request.closure, request.variant.consumer == INDUCTOR
+        is_safe = closure.covered_by_key and (is_inductors or not closure.has_aliases)
+        place = request.key if is_safe else digest(*request.variant.identity)
         super().__init__(request, stock_cache(place))
         self._store = store
         self._compiled: dict[str, bytes] = {}
@@ -96,8 +98,6 @@ class _ServingCache(_UnservedCache):
     def put(self, data: Any, name: str, binary: bool = True) -> Any:
         if (extension := binaries.extension_of(name)) in binaries.KEPT:
             self._compiled[extension] = binaries.as_bytes(data)
-        if group := binaries.group_file(self._stock, f"{name.rpartition('.')[0]}.json"):
-            disown(group.parents[1], group)
         return self._stock.put(data, name, binary)
 
     def put_group(self, name: str, group: Mapping[str, str]) -> Any:
@@ -132,9 +132,8 @@ class _ServingCache(_UnservedCache):
         cache = self._stock if code else stock_cache(digest("stopped", variant.key))
         paths = binaries.copy_into(cache, name, files)
         if group := binaries.group_file(cache, name):
-            copied = {Path(path): files[binaries.extension_of(path)] for path in paths.values()}
-            note_copy(group.parents[1], {group: group.read_bytes(), **copied})
-        return binaries.ServedGroup(paths, self._request, code, lambda: self._stages_wanted(binary))
+            note_group(group, {Path(path): files[binaries.extension_of(path)] for path in paths.values()})
+        return binaries.ServedGroup(paths, self._request, files, lambda: self._stages_wanted(binary))
 
     def _stages_wanted(self, binary: Binary) -> None:
         self._miss(f"the program reads the intermediate code of {binary.kernel}, which the store does not keep", None)

@@ -62,10 +62,11 @@ def note_copy(root: Path, files: Mapping[Path, bytes | None]) -> None:
         note.write_text(text)
 
 
-def disown(root: Path, first_file: Path) -> None:
-    """Triton is writing its own in that copy's place."""
-    with contextlib.suppress(OSError, ValueError):
-        _note_for(root, first_file).unlink()
+def note_group(listing: Path, files: Mapping[Path, bytes]) -> None:
+    """For a kernel in Triton's folder, whose files `listing` names."""
+    with contextlib.suppress(OSError):
+        if not _is_tritons_own(listing):
+            note_copy(listing.parents[1], {listing: listing.read_bytes(), **files})
 
 
 def stock_folders() -> list[Path]:
@@ -98,8 +99,15 @@ def _copy_in(note: Path, root: Path) -> Copy | None:
         with contextlib.suppress(ValueError, AttributeError):
             files = {root / name: str(known) for name, known in json.loads(note.read_text()).items()}
             files = {path: known for path, known in files.items() if root in path.parents and path.resolve() == path}
-        return Copy(note, files, note.stat().st_mtime)
+        return Copy(note, {} if any(map(_is_tritons_own, files)) else files, note.stat().st_mtime)
     return None
+
+
+def _is_tritons_own(listing: Path) -> bool:
+    """Triton keeps the source of what it compiles, and the store does not."""
+    with contextlib.suppress(OSError):
+        return listing.name.startswith("__grp__") and b'.source"' in listing.read_bytes()
+    return False
 
 
 def _digest_of(path: Path) -> str | None:

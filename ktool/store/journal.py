@@ -14,10 +14,12 @@ from typing import Any
 from ktool.digests import digest
 from ktool.errors import DamageError
 from ktool.store.records import Binary, decode, encode
+from ktool.store.sharing import share
 from ktool.store.store import Store
 
 WORK_VARIABLE = "KTOOL_WORK_DIR"
 SIZE_LIMIT = 64 << 20
+_FILES = ("cache.db", "cache.db-wal", "cache.db-shm")
 _FAILURE, _BACK_END = "failure:", "back-end:"
 
 
@@ -68,7 +70,9 @@ class Journal:
 
         try:
             if self._cache is None:
-                self._cache = _open(_folder(self._store))
+                self._cache = _open(folder := _folder(self._store))
+                for path in (folder, *(folder / name for name in _FILES)) if folder.parent == self._store.root else ():
+                    share(path, self._store.root)
             return action(self._cache)
         except (OSError, sqlite3.OperationalError, diskcache.Timeout):
             return None
@@ -106,13 +110,13 @@ def _checked(key: str, text: Any) -> Any:
 
 
 def discard_journal(store: Store) -> None:
-    for name in () if _folder(store).is_symlink() else ("cache.db", "cache.db-wal", "cache.db-shm"):
+    for name in () if _folder(store).is_symlink() else _FILES:
         with contextlib.suppress(OSError):
             (_folder(store) / name).unlink()
 
 
 def _folder(store: Store) -> Path:
-    return Path(os.environ.get(WORK_VARIABLE) or store.root / "work")
+    return Path(chosen, "ktool-work") if (chosen := os.environ.get(WORK_VARIABLE)) else store.root / "work"
 
 
 def _open(folder: Path) -> Any:

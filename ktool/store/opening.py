@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ktool.errors import InputError
-from ktool.settings import LAYERS_VARIABLE, STORE_VARIABLE, store_folder
+from ktool.settings import LAYERS_VARIABLE, STORE_VARIABLE, expanded, store_folder
 from ktool.store.layer import Layer
 from ktool.store.store import Store
 
@@ -29,7 +29,7 @@ def find_store(
     """`layers` take the place of those in the environment. Nothing is opened."""
     named = [layers] if isinstance(layers, str | os.PathLike) else list(layers or ())
     behind = named or filter(None, os.environ.get(LAYERS_VARIABLE, "").split(os.pathsep))
-    return Folders(store_folder(chosen, manifests), tuple(Path(folder).expanduser().absolute() for folder in behind))
+    return Folders(store_folder(chosen, manifests), tuple(expanded(folder).absolute() for folder in behind))
 
 
 def require_layers(layers: Iterable[Path] | None) -> None:
@@ -37,7 +37,7 @@ def require_layers(layers: Iterable[Path] | None) -> None:
     for folder in layers or ():
         if os.pathsep in str(folder.absolute()):
             raise InputError(f"--layer {folder}: a layer's path cannot have '{os.pathsep}' in it. Repeat the flag.")
-        if not Layer(folder.expanduser()).is_store:
+        if not Layer(expanded(folder)).is_store:
             raise InputError(f"--layer {folder}: this is not a store. Name a folder that ktool has filled.")
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from ktool.digests import digest_bytes
-from ktool.errors import DamageError, KtoolError, MissingError
+from ktool.errors import DamageError, InputError, KtoolError, MissingError
 from ktool.store import ledger, records
 from ktool.store.layer import (
     LEDGER,
@@ -162,6 +162,12 @@ class Store:
     @contextlib.contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[None]:
         """Make sure that the store exists, and hold its lock."""
+        own = self.own
+        # Asked twice, since another process may be making it a store.
+        if not own.is_store and (own.marker() or os.path.lexists(self.root / LEDGER)) and not own.is_store:
+            raise InputError(
+                f"{self.root} is not a store, and its `{MARKER}` or `{LEDGER}` would be lost. Check --cache-dir."
+            )
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             make_folder(self.root / "tmp", self.root)

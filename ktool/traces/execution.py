@@ -90,7 +90,7 @@ def _nodes(path: Path, pieces: Iterator[str], notes: list[str]) -> Iterator[dict
             text, place = text[gap.end() :], 0
             if read_more():
                 continue
-            if '"finish_ts"' in text[-200:]:
+            if '"finish_ts"' in text[-200:] or text.count('"ctrl_deps"') > 1:  # more follows the bad node
                 raise InputError(
                     f"{path}: this is not valid JSON ({getattr(error, 'msg', error)}). Record it again."
                 ) from None
