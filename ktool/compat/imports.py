@@ -20,6 +20,7 @@ INDUCTOR_SCHEDULER = "torch._inductor.scheduler"
 INDUCTOR_MULTI_KERNEL = "torch._inductor.codegen.multi_kernel"
 INDUCTOR_PADDING = "torch._inductor.fx_passes.pad_mm"
 INDUCTOR_BENCHMARKS = "torch._inductor.runtime.benchmarking"
+CUDA_GRAPHS = "torch._inductor.cudagraph_trees"
 AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 
 # These import Triton, so hooks for them may be asked for while they are only half loaded.

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gc
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +19,7 @@ from ktool.capture.script import Program
 from ktool.compat import inductor_tuners
 from ktool.compat.autotuning import Choice, TuningCall
 from ktool.compat.gpu import current_device
+from ktool.compat.imports import CUDA_GRAPHS
 from ktool.errors import describe
 from ktool.launches import Launch
 from ktool.serve.activation import activate
@@ -77,11 +80,14 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         if not (inductor_tuners.is_in_a_graph(tuner) and self._can_search()):
             return None
         with self._tuning():
-            launch = CompiledLaunch(tuner, configs, args)
-            plan, subject = launch.plan(require_gpu()), launch.subject(self._script.checks)
-            values = [candidate.config for candidate in plan.candidates]
-            known = (winner for winner in self._standing(plan.problem) if winner.config in values)
-            winner = next(known, None) or self._search(plan, subject, _entrants(plan, subject), tuner.fn)
+            return self._pick(tuner, configs, args)
+
+    def _pick(self, tuner: Any, configs: Sequence[Any], args: Sequence[Any]) -> Any:
+        launch = CompiledLaunch(tuner, configs, args)
+        plan, subject = launch.plan(require_gpu()), launch.subject(self._script.checks)
+        values = [candidate.config for candidate in plan.candidates]
+        known = (winner for winner in self._standing(plan.problem) if winner.config in values)
+        winner = next(known, None) or self._search(plan, subject, _entrants(plan, subject), tuner.fn)
         if winner:
             use(self._store, winner)
         if winner and tuner.custom_kernel and plan.problem.space:
@@ -104,6 +110,9 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
                 yield
         finally:
             self._is_tuning = False
+        # Garbage of the search may hold the launch's tensors, and CUDA graphs raise if one outlives its last use.
+        if CUDA_GRAPHS in sys.modules:
+            gc.collect()
 
     def _standing(self, problem: Problem) -> list[Winner]:
         """One from another config list has not been raced against all of this one."""

@@ -165,3 +165,9 @@ def test_a_reproducer_launches(ktool):
     for variant in variants.values():
         ktool("repro", variant["key"], "-o", "repro.py")
         assert "launched on" in ktool.execute(sys.executable, "repro.py", PYTHONPATH=None).out
+
+
+def test_a_search_leaves_no_tensor_in_the_pool_of_cuda_graphs(ktool):
+    """With no collection by chance, whatever a search leaves in a cycle is still there when Inductor looks."""
+    program = f"import gc, runpy; gc.disable(); runpy.run_path({str(MIX)!r}, run_name='__main__')"
+    assert ktool("autotune", ktool.write("p.py", program), "--json", "--", "graphs").json["winners"]
