@@ -1,11 +1,13 @@
 """Input as people write it, and input that is too large."""
 
+import ast
 import gzip
 import json
 import resource
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import zstandard
@@ -14,6 +16,8 @@ from records import put_binary
 
 from ktool.errors import InputError
 from ktool.inputs.gather import gather
+from ktool.repro.script import write_script
+from ktool.store.records import Verdict
 from ktool.store.store import Store
 
 SAVED_AS = {
@@ -78,6 +82,18 @@ def test_names_and_paths_stay_text_in_the_terminal_and_in_exports(ktool):
     assert name in ktool("cache", "show", name, code=2, FORCE_COLOR=1).err
     script = ktool("env", "--cache-dir", folder).out + 'printf %s "$KTOOL_CACHE_DIR"'
     assert (ktool.execute("sh", "-c", script).out, (ktool.folder / "oops").exists()) == (str(folder), False)
+
+
+def test_a_compilers_message_stays_text_in_a_reproducer():
+    store = Store(DATA / "formats" / "1" / "store")
+    binary = next(binary for binary in store.binaries("shift") if binary.recipe)
+    recipe = json.loads(store.read_blob(binary.recipe))
+    plain, odd = (
+        ast.parse(write_script(replace(binary, verdict=Verdict("failed", reason)), recipe))
+        for reason in ("no", 'a """ \\N{b}\n"""; import this\r\0 # \\')
+    )
+    assert "import this" in ast.get_docstring(odd)
+    assert list(map(ast.dump, odd.body[1:])) == list(map(ast.dump, plain.body[1:]))
 
 
 def test_a_mistyped_flag_or_command_gets_a_suggestion(ktool):

@@ -208,6 +208,9 @@ def test_graphs_are_stored_and_unpickled_only_when_asked(ktool):
     assert "graph" in kinds(ktool)
     second = serve("--graphs", "--strict")
     assert (second.json, second.report["graphs"] > 0) == (first.json, True)
+    assert list(ktool.folder.glob("inductor/fxgraph/*/*/*"))
+    ktool("cache", "prune", "--copies")
+    assert not list(ktool.folder.glob("inductor/fxgraph/*/*/*"))
     for blob in ktool.store.glob("blobs/*/*.pickle.gz"):
         blob.write_bytes(b"damaged")
     assert (serve().report["warnings"], serve("--graphs", "--strict").report["graphs"]) == ([], 0)

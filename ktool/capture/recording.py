@@ -54,7 +54,7 @@ def read_recording(path: Path) -> Recording:
                 break
             raise InputError(f"{path}: line {number} is not a line of a recording. Record it again.") from None
         if version != FORMAT:
-            raise InputError(f"{path}: it has format {version}, and this ktool reads {FORMAT}. Upgrade ktool.")
+            raise InputError(f"{path}: it has format {version!r}, and this ktool reads {FORMAT}. Upgrade ktool.")
         if "function" in entry:
             functions[entry["function"]] = entry
         elif "module" in entry:

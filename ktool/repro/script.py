@@ -88,7 +88,8 @@ def _docstring(binary: Binary, no_launch: str) -> str:
         f"It is not launched, because {no_launch}." if no_launch else "On a GPU of that kind, it is launched too.",
         *(["", f"{binary.verdict.status}: {binary.verdict.reason}"] if binary.verdict else []),
     ]
-    return '"""' + "\n".join(lines).replace("\\", "\\\\").replace('"', '\\"') + '\n"""'
+    text = "\n".join(lines).replace("\\", "\\\\").replace('"', '\\"')
+    return '"""' + "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text) + '\n"""'
 
 
 def _settings(binary: Binary, recipe: dict[str, Any], definitions: Definitions) -> str:
