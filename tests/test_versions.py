@@ -40,6 +40,15 @@ def test_a_newer_triton_that_keys_in_another_way_is_neither_built_for_nor_served
     assert not ktool.store.exists()
 
 
+def test_a_newer_torch_gets_a_self_check_too(ktool):
+    ktool.write("site/torch/__init__.py", "")
+    ktool.write("site/torch/version.py", "__version__ = '2.99.0+cu150'")
+    error = ktool(
+        *BUILD, DATA / "project", code=1, PYTHONPATH=f"{ktool.folder / 'site'}:{ktool.environment['PYTHONPATH']}"
+    ).err
+    assert "this is torch 2.99, and ktool supports up to 2.16; its self-check failed" in error
+
+
 def test_an_older_triton_is_refused(ktool):
     another_triton(ktool, "3.2.0")
     assert "this is Triton 3.2" in ktool(*BUILD, code=1).err

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ktool.cli import executors, options, output
-from ktool.cli.versions import require_working_triton
+from ktool.cli.versions import require_working_versions
 from ktool.errors import EXIT_FAILED, InputError, reading
 from ktool.store.opening import open_store
 from ktool.targets import Target
@@ -105,7 +105,7 @@ def autotune(
     if interpret:
         _interpret(work, wanted, trial_limit, as_json)
         return
-    require_working_triton()
+    require_working_versions()
     store = open_store(cache_dir, layer, work.manifests)
     members = [] if no_lock and not lock else _lock_members(work, lock)
     updating.seed(store, members)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ktool.cli import executors, options, output
-from ktool.cli.versions import require_working_triton
+from ktool.cli.versions import require_working_versions
 from ktool.errors import EXIT_FAILED, InputError, reading
 from ktool.store.opening import open_store
 from ktool.store.store import Store
@@ -125,7 +125,7 @@ def compile_kernels(
         raise InputError("--lock names the file for --locked. Add that.")
     if emit:
         check_emit_folder(emit)
-    require_working_triton()
+    require_working_versions()
     if work.scripts:
         output.note("no kernel runs while a script is captured, so the values that it prints or saves mean nothing.")
     for recording in work.recordings:

@@ -7,7 +7,7 @@ import typer
 
 from ktool.cli import filters, options, output
 from ktool.cli.shells import Shell, ShellOption, export_line
-from ktool.cli.versions import require_working_triton
+from ktool.cli.versions import require_working_versions
 from ktool.errors import InputError
 from ktool.store.entries import Selection
 from ktool.store.opening import open_store
@@ -41,7 +41,7 @@ def install(
         raise InputError(f"--at {at}: this must be an absolute path.")
     targets, folder = resolve_targets(target) if target else [], folder.absolute()
     selection, models = Selection(kernel or (), [t.name for t in targets]), [t for t in targets if not t.any_model]
-    require_working_triton()
+    require_working_versions()
     store = open_store(cache_dir, layer)
     done = installing.install(store, selection, models, folder, at or folder, winners_only=winners_only)
     if as_json:

@@ -1,4 +1,4 @@
-"""The installed Triton: its version and what it builds for. Found without importing it."""
+"""The installed Triton and torch: their versions, and what Triton builds for. Found without importing them."""
 
 import functools
 import importlib.util
@@ -9,6 +9,7 @@ from ktool.devices import ARCHITECTURES
 from ktool.errors import KtoolError
 
 OLDEST, NEWEST = (3, 6), (3, 9)
+NEWEST_TORCH = 2, 16
 
 # The first and last release that builds for each. Outside them the compiler may abort.
 _ONLY_IN = {
@@ -34,7 +35,11 @@ def triton_folder() -> Path:
 @functools.cache
 def triton_version() -> tuple[int, int]:
     # Read from the source, since the distribution's name varies: triton, triton-rocm, pytorch-triton.
-    match = re.search(r"__version__ = ['\"](\d+)\.(\d+)", (triton_folder() / "__init__.py").read_text())
+    return _version_in(triton_folder() / "__init__.py")
+
+
+def _version_in(file: Path) -> tuple[int, int]:
+    match = re.search(r"__version__ = ['\"](\d+)\.(\d+)", file.read_text())
     return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
@@ -44,6 +49,15 @@ def untested_version() -> str | None:
         return None
     found, oldest, newest = (f"{major}.{minor}" for major, minor in (triton_version(), OLDEST, NEWEST))
     return f"this is Triton {found}, and ktool supports {oldest} to {newest}"
+
+
+def untested_torch() -> str | None:
+    """A sentence about it, if the installed torch is newer than the supported releases."""
+    spec = importlib.util.find_spec("torch")
+    file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
+    if not (file and file.is_file()) or (found := _version_in(file)) <= NEWEST_TORCH:
+        return None
+    return "this is torch {}.{}, and ktool supports up to {}.{}".format(*found, *NEWEST_TORCH)
 
 
 def supported_architectures() -> list[str]:

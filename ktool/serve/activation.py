@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ktool.compat import imports
-from ktool.compat.versions import untested_version
+from ktool.compat.versions import untested_torch, untested_version
 from ktool.serve import report
 
 if TYPE_CHECKING:
@@ -22,15 +22,15 @@ def activate(winners: "Chooser | None" = None, tuners: "TunerServer | None" = No
         return
     _is_active = True
     with report.harmless("hook into Triton", report.BLIND):
-        if untested_version() and not _is_vetted():
+        if (untested_version() or untested_torch()) and not _is_vetted():
             return
         _hook(winners, tuners)
 
 
 def _is_vetted() -> bool:
-    from ktool.serve.vetting import doubt_about_triton
+    from ktool.serve.vetting import doubt_about_versions
 
-    doubt = doubt_about_triton()
+    doubt = doubt_about_versions()
     if doubt and doubt.is_fatal:
         report.warn(f"{doubt.message}, so nothing is served", report.BLIND)
     elif doubt:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ktool.compat.versions import supported_architectures
 from ktool.digests import digest
 from ktool.serve.reasons import setup_differences
-from ktool.serve.vetting import doubt_about_triton
+from ktool.serve.vetting import doubt_about_versions
 from ktool.settings import LAYERS_VARIABLE
 from ktool.store.entries import list_records
 from ktool.store.records import MODULE, Binary, Winner
@@ -42,7 +42,7 @@ def examine(store: Store) -> list[Diagnosis]:
     records = list(list_records(store))
     variants = [record.variant for record in records if isinstance(record, Binary)]
     found = [
-        Diagnosis(PROBLEM if d.is_fatal else NOTE, "Triton", d.message) for d in filter(None, [doubt_about_triton()])
+        Diagnosis(PROBLEM if d.is_fatal else NOTE, "Triton", d.message) for d in filter(None, [doubt_about_versions()])
     ]
     found += [_folder(Store(layer.root), is_behind=layer is not store.own) for layer in store.layers]
     if not records:

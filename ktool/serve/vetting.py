@@ -1,4 +1,4 @@
-"""What to do under a Triton outside the tested releases."""
+"""What to do under a Triton or a torch outside the tested releases."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ktool.compat.variables import is_compiler_setting
-from ktool.compat.versions import OLDEST, triton_folder, triton_version, untested_version
+from ktool.compat.versions import OLDEST, triton_folder, triton_version, untested_torch, untested_version
 from ktool.settings import SERVE_VARIABLE
 from ktool.workers import NO_GPU
 
@@ -20,13 +20,13 @@ class Doubt:
     is_fatal: bool
 
 
-def doubt_about_triton() -> Doubt | None:
+def doubt_about_versions() -> Doubt | None:
     """A newer release is put through a self-check, which takes a few seconds."""
-    if not (problem := untested_version()):
+    if not (problem := untested_version() or untested_torch()):
         return None
     if triton_version() < OLDEST:
         return Doubt(problem, is_fatal=True)
-    installation = f"{triton_folder()} {triton_version()}"
+    installation = f"{triton_folder()} {problem}"
     if os.environ.get(_PASSED_VARIABLE) != installation and (fault := _self_check()):
         return Doubt(f"{problem}; its self-check failed ({fault})", is_fatal=True)
     os.environ[_PASSED_VARIABLE] = installation
