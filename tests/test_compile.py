@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,8 @@ from functools import partial
 import pytest
 from conftest import CASES, PROGRAMS, ROOT, WORKLOADS, Ktool, keys_by_kernel, recorded_keys
 from processes import processes_of, wait_until
+
+from ktool.compat.versions import triton_folder
 
 BOTH = ("-t", "sm_90,gfx942")
 JIT = ("--consumer", "jit")
@@ -34,6 +37,25 @@ def emitted(ktool, variant, *extensions):
     pattern = f"out/{variant['target']}/*-{variant['key'][:12]}-*"
     (path,) = (path for path in ktool.folder.glob(pattern) if path.suffix[1:] in extensions)
     return path
+
+
+def needs_by_the_makers_tools(path):
+    if path.suffix == ".amdgcn":  # LLVM's comments, where ktool reads the metadata
+        text = path.read_text()
+        vector, scratch = (re.findall(rf"; {name}: (\d+)", text)[-1] for name in ("TotalNumVgprs", "ScratchSize"))
+        return int(vector), int(scratch)
+    usage = subprocess.check_output([triton_folder() / "backends/nvidia/bin/cuobjdump", "-res-usage", path], text=True)
+    return tuple(int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK"))
+
+
+def test_a_kernel_that_spills_says_so(ktool):
+    flags = ("--arg", "x=fp32[1]", "--arg", "out=fp32[1]", "--arg", "width=7", "--arg", "BLOCK=2048", "--grid", "1")
+    softmax = f"{ROOT}/examples/softmax.py:softmax"
+    squeezed = ("--config", "num_warps=1", "--config", "maxnreg=24")
+    (variant,) = ktool.compile(softmax, *flags, *squeezed, *SM_90_JIT, "--emit", "out")
+    needs = variant["resources"]["registers"], variant["resources"]["spills"]
+    assert needs == needs_by_the_makers_tools(emitted(ktool, variant, "cubin"))
+    assert re.search(r" 24 +[1-9][\d.]* (Ki)?B ", ktool("cache", "ls").out)
 
 
 @pytest.mark.xdist_group("cases")
@@ -80,6 +102,13 @@ class TestCases:
         needed = cuda[1]["resources"]["shared_memory"]
         assert cuda[1]["reason"] == f"needs {needed} bytes of shared memory, and sm_90 allows 232448"
         assert hip[2]["reason"] == "needs 2048 threads, and gfx942 allows 1024"
+
+    def test_registers_and_spills_are_those_that_the_makers_tools_give(self, cases):
+        built = [variant for variant in cases.report["variants"] if variant["status"] == "compiled"]
+        for variant in built:
+            needs = variant["resources"]["registers"], variant["resources"]["spills"]
+            assert needs == needs_by_the_makers_tools(emitted(cases, variant, "cubin", "amdgcn"))
+        assert len({variant["resources"]["registers"] for variant in built}) > 5
 
     def test_a_kernel_is_told_the_requested_target(self, cases):
         for target, stored in (("sm_90", "111"), ("gfx942", "0xde")):

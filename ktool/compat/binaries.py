@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import io
 import json
 import re
 import tempfile
@@ -106,17 +105,6 @@ def _in_files(files: Mapping[str, bytes]) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="ktool-") as folder:
         cache = FolderCache(Path(folder))
         yield {f"k.{extension}": cache.put(data, f"k.{extension}") for extension, data in files.items()}
-
-
-def undefined_symbols(files: Mapping[str, bytes]) -> list[str]:
-    """Functions that an hsaco calls and does not have. From 3.7, Triton reports such a build as a success."""
-    if "hsaco" not in files:
-        return []
-    from elftools.elf.elffile import ELFFile
-
-    table = ELFFile(io.BytesIO(files["hsaco"])).get_section_by_name(".dynsym")
-    symbols = table.iter_symbols() if table else ()
-    return [s.name for s in symbols if s.name and s["st_shndx"] == "SHN_UNDEF" and s["st_info"]["bind"] != "STB_WEAK"]
 
 
 def will_repeat(error: BaseException) -> bool:

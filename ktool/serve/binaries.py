@@ -11,7 +11,6 @@ from ktool.compat.requests import Request, has_custom_cache, stock_cache
 from ktool.digests import digest
 from ktool.errors import DamageError, UnreadableError
 from ktool.serve import report
-from ktool.serve.judging import judge
 from ktool.serve.mode import current_store
 from ktool.serve.reasons import why_no_binary
 from ktool.store.copies import note_group
@@ -103,6 +102,8 @@ class _ServingCache(_UnservedCache):
     def put_group(self, name: str, group: Mapping[str, str]) -> Any:
         if self._store.writable:
             with report.harmless(f"store {self._request.source.name}"):
+                from ktool.serve.judging import judge  # its ELF reader is slow to import, and a hit does without
+
                 target = parse_target(self._request.variant.target)
                 self._store.put_binary(
                     *judge(self._request, self._request.config, self._compiled, target), self._recipe()

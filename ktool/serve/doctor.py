@@ -67,7 +67,7 @@ def _folder(store: Store, *, is_behind: bool) -> Diagnosis:
     if is_behind and not store.own.is_store:
         return Diagnosis(PROBLEM, subject, f"there is no store at {store.root}; check {LAYERS_VARIABLE}")
     access = "" if store.writable and not is_behind else ", read-only"
-    return Diagnosis(OK, subject, f"{count(result.checked, 'entry', 'entries')} in {store.root}{access}")
+    return Diagnosis(OK, subject, f"{count(result.checked, 'entry')} in {store.root}{access}")
 
 
 def _binaries(
@@ -84,7 +84,7 @@ def _binaries(
             reasons = ["this Triton does not know the target"]
         else:
             reasons = list(setup_differences(toolchains[target], settings, members[0]))
-        judged.append((target, count(len(members), "binary", "binaries"), reasons))
+        judged.append((target, count(len(members), "binary"), reasons))
     # Entries for other machines are no problem, as long as some are for this one.
     miss = NOTE if any(not reasons for *_, reasons in judged) else PROBLEM
     return [

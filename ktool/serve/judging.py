@@ -3,8 +3,9 @@
 import json
 from collections.abc import Mapping
 
-from ktool.compat.binaries import portable, undefined_symbols
+from ktool.compat.binaries import portable
 from ktool.compat.diagnosis import place_of
+from ktool.compat.objects import thread_needs, undefined_symbols
 from ktool.compat.requests import Request
 from ktool.store.records import FAILED, UNUSABLE, Binary, Verdict
 from ktool.targets import Target
@@ -35,4 +36,5 @@ def judge(
         if limit is not None and resources[name] > limit
     ]
     verdict = Verdict(UNUSABLE, "; ".join(excess)) if excess else None
+    resources |= {} if verdict else thread_needs(files)  # an unusable one's build may have been stopped
     return Binary(request.variant, config, verdict, resources), portable(files)

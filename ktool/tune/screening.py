@@ -1,6 +1,6 @@
 """The first round: each config of one launch is run, checked and timed a little, as its binary arrives."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 
 from ktool.build.plans import Plan
@@ -34,14 +34,14 @@ class Screening:
     def pending(self, indices: Iterable[int]) -> list[int]:
         return [index for index in indices if self.names[index] not in self.trials]
 
-    def run(self, index: int, likeness: str | None = None) -> None:
+    def run(self, index: int, likeness: str | None = None, resources: Mapping[str, int] = {}) -> None:
         """Configs of one `likeness` launch the same code in the same way, so one trial does for them all."""
         name = self.names[index]
         first = self._first_alike.setdefault(likeness, name) if likeness else name
         if first != name and self._is_confirmed(self.trials[first]):
             trial = replace(self.trials[first], copy_of=first)
         else:
-            trial = self._perform(index)
+            trial = replace(self._perform(index), resources=dict(resources))
             self.performed += 1
         if self._journal is not None:
             self._journal.put(self._journal_key(), {"name": name, "trial": asdict(trial)})

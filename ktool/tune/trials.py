@@ -18,6 +18,7 @@ class Trial:
     wrote: bool = True
     samples: list[float] = field(default_factory=list)  # microseconds
     copy_of: str | None = None  # the config whose trial this is, having the same binary and grid
+    resources: dict[str, int] = field(default_factory=dict)  # its binary's
 
 
 @dataclass(frozen=True)
