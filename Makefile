@@ -29,6 +29,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # BENCHMARKS="compile fla" picks some. Those that need a GPU are skipped without one.
 bench: $(VENV)/installed
@@ -36,10 +37,9 @@ bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --no-deps --requirement tests/kernel-libraries.txt
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
+# The shells' scripts and docs/commands.md, from the parser.
 completions: $(VENV)/installed
-	_KTOOL_COMPLETE=source_bash $(BIN)/ktool > completions/ktool.bash
-	_KTOOL_COMPLETE=source_zsh $(BIN)/ktool > completions/_ktool
-	_KTOOL_COMPLETE=source_fish $(BIN)/ktool > completions/ktool.fish
+	$(BIN)/python tools/generate.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,3 @@
-
 _ktool_completion() {
     local IFS=$'
 '
@@ -9,4 +8,3 @@ _ktool_completion() {
 }
 
 complete -o default -F _ktool_completion ktool
-

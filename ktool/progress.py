@@ -1,6 +1,9 @@
 """How long jobs tell the command line what is going on."""
 
-from typing import Protocol
+from collections.abc import Collection, Iterator
+from typing import Protocol, TypeVar
+
+_Step = TypeVar("_Step")
 
 
 class Progress(Protocol):
@@ -11,3 +14,17 @@ class Progress(Protocol):
     def advance(self, activity: str, steps: int = 1) -> None: ...
 
     def announce(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def detail(self, message: str) -> None:
+        """One step, for those who want to see each."""
+
+
+def tracked(steps: Collection[_Step], activity: str, progress: Progress | None) -> Iterator[_Step]:
+    if progress:
+        progress.expect(activity, len(steps))
+    for step in steps:
+        yield step
+        if progress:
+            progress.advance(activity)

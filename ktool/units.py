@@ -1,6 +1,7 @@
 """Sizes and durations, as people write and read them."""
 
 import re
+from collections.abc import Callable, Sequence
 
 from ktool.errors import InputError
 
@@ -42,10 +43,33 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     for unit, scale in (("s", 1), ("ms", 1e3)):
-        if seconds * scale >= 1:
+        if seconds * scale >= 0.9995:  # or three digits of the next unit would be 1e+03
             return f"{seconds * scale:.3g} {unit}"
     return f"{seconds * 1e6:.3g} µs"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    plural = plural or re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def format_kib(size: int) -> str:
+    """As GPU makers give shared memory."""
+    if size < 1024:
+        return f"{size} B" if size else "0"
+    return f"{size / 1024:.1f}".removesuffix(".0") + " KiB"
+
+
+def format_microseconds(time: float | None) -> str:
+    return "" if time is None else format_duration(time / 1e6)
+
+
+RESOURCE_FORMATS: dict[str, Callable[[int], str]] = {
+    "registers": str,
+    "spills": format_kib,
+    "shared_memory": format_kib,
+}

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 JIT = "jit"
 INDUCTOR = "inductor"
 CONSUMERS = (JIT, INDUCTOR)
+SHORT_KEY = 12  # the digits of a key that people are shown
 
 # Config values by name, with `num_warps` and its kin beside the kernel's own parameters.
 Config: TypeAlias = dict[str, Any]

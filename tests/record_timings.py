@@ -8,10 +8,10 @@ from pathlib import Path
 from ktool.build.job import plans_from, submit
 from ktool.build.pool import BuildOptions, CompilePool
 from ktool.capacity import default_jobs
-from ktool.cli import output
+from ktool.cli import meters
 from ktool.inputs.manifest import read_manifest
 from ktool.store.store import Store
-from ktool.tune.job import GPU_WORKER
+from ktool.tune.gpus import GPU_WORKER
 from ktool.tune.rig import Rig
 from ktool.workers import Crew
 
@@ -19,8 +19,8 @@ from ktool.workers import Crew
 def record(manifest, samples, store):
     kernels = read_manifest(manifest).kernels
     options, shapes = BuildOptions(default_jobs(), 600), {}
-    with output.progress() as progress, Crew() as crew, CompilePool(store, crew, options, progress) as pool:
-        rig = Rig(lambda: crew.start(GPU_WORKER, kernels), 60)
+    with meters.progress() as progress, Crew() as crew, CompilePool(store, crew, options, progress) as pool:
+        rig = Rig(lambda: crew.start(GPU_WORKER, kernels, store), 60)
         for position, plan in enumerate(plans_from(rig.worker, "jit")):
             built = [future.result().binary for future in submit(pool, plan)[1]]
             rig.select(position, lambda index, built=built: (built[index].key, store.read_files(built[index])))

@@ -1,9 +1,9 @@
 """The command's start-up, and the files that ship beside the code."""
 
-import subprocess
+import importlib
 import sys
-from pathlib import Path
 
+import generate
 import pytest
 from conftest import ROOT
 
@@ -21,11 +21,11 @@ def test_the_example_builds(ktool):
     assert [variant["status"] for variant in built] == ["compiled"] * 12
 
 
-def test_bash_completes_commands(ktool):
-    folder = Path(sys.executable).parent
-    if not (folder / "ktool").exists():
-        pytest.skip("the ktool command is not installed")
-    script = (
-        'PATH=$1:$PATH; . "$0"; COMP_WORDS=(ktool cache pr); COMP_CWORD=2; _ktool_completion ktool; echo $COMPREPLY'
-    )
-    assert subprocess.check_output(["bash", "-c", script, ROOT / "completions/ktool.bash", folder]) == b"prune\n"
+def test_the_generated_files_are_current():
+    stale = [str(path) for path, text in generate.generated().items() if path.read_text() != text]
+    assert not stale, "run `make completions`"
+
+
+@pytest.mark.parametrize("script", ["record_keys", "record_timings"])
+def test_the_scripts_beside_the_tests_still_load(script):
+    assert importlib.import_module(script).__doc__

@@ -76,6 +76,8 @@ class Replay:
 
     def advance(self, activity, steps=1): ...
 
+    def detail(self, message): ...
+
 
 def launches_of(samples, count=1, configs=None, problem=PROBLEM, grids=None):
     configs, grids = configs or [{"BLOCK": n} for n in range(len(samples))], grids or [None] * len(samples)

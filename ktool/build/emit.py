@@ -8,6 +8,7 @@ from pathlib import Path
 from ktool.errors import InputError
 from ktool.store.records import Binary
 from ktool.store.store import Store
+from ktool.variants import SHORT_KEY
 
 
 def check_emit_folder(folder: Path) -> None:
@@ -21,7 +22,7 @@ def emit(store: Store, binaries: Iterable[Binary], folder: Path) -> None:
     for binary in binaries:
         variant = binary.variant
         name = re.sub(r"\W", "_", variant.kernel)[:100]
-        stem = f"{name}-{variant.consumer}-{variant.key[:12]}-{variant.fingerprint[:4]}"
+        stem = f"{name}-{variant.consumer}-{variant.key[:SHORT_KEY]}-{variant.fingerprint[:4]}"
         for extension, data in store.read_files(binary).items():
             (folder / variant.target).mkdir(parents=True, exist_ok=True)
             (folder / variant.target / f"{stem}.{extension}").write_bytes(data)

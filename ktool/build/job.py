@@ -16,7 +16,7 @@ from ktool.store.records import FAILED, SOURCE, Artifact
 from ktool.store.store import Store
 from ktool.targets import Target
 from ktool.units import count
-from ktool.variants import CONSUMERS, INDUCTOR, JIT
+from ktool.variants import CONSUMERS, INDUCTOR, JIT, SHORT_KEY
 from ktool.workers import NO_GPU, Callee, Crew, Worker, WorkerLostError
 
 _ACTIVITY = "Planning"
@@ -60,7 +60,7 @@ class Outcome:
 
     @property
     def repro_hint(self) -> str:
-        return f" (ktool repro {self.built.binary.key[:12]})" if self.built else ""
+        return f" (ktool repro {self.built.binary.key[:SHORT_KEY]})" if self.built else ""
 
     @property
     def from_store(self) -> bool:

@@ -18,6 +18,7 @@ from ktool.progress import Progress
 from ktool.store.journal import Journal
 from ktool.store.records import Binary
 from ktool.store.store import Store
+from ktool.variants import format_values
 from ktool.workers import Crew
 
 COMPILED = "compiled"
@@ -166,6 +167,9 @@ class CompilePool:
                 self._enqueue(replace(job, alone=True))
 
     def _keep(self, order: Order, result: Compiled) -> Built:
+        what, verdict = f"{order.variant.kernel} [{format_values(order.config)}]", result.binary.verdict
+        status = verdict.status if verdict else COMPILED
+        self._progress.detail(f"build: {what} for {order.variant.target}, {order.variant.consumer}: {status}")
         if result.will_repeat:
             return Built(self._store.put_binary(result.binary, result.files, order.recipe), COMPILED, result.shown)
         # Such a failure is tried again next time. Until then, `ktool repro` can have it.

@@ -7,30 +7,65 @@ from typing import Annotated
 import typer
 
 from ktool import __version__
-from ktool.cli import autotune, cache, compile, doctor, install, output, repro, serve, shipping, targets
+from ktool.cli import (
+    autotune,
+    compile,
+    doctor,
+    install,
+    listing,
+    output,
+    report,
+    repro,
+    serve,
+    shipping,
+    streams,
+    targets,
+    upkeep,
+)
+from ktool.cli.parser import App
 from ktool.errors import EXIT_FAILED, KtoolError, UnreadableError
 
-app = typer.Typer(
-    name="ktool",
-    help="Compile Triton kernels ahead of time, tune them once, and serve both from a cache.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
+app = App(
+    "ktool",
+    """Compile Triton kernels ahead of time, tune them once, and serve both from a cache.
+
+    Examples:
+        ktool compile train.py -t h100
+        ktool autotune train.py
+        ktool run --strict -- python train.py
+    """,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command("compile")(compile.compile_kernels)
-app.command("autotune")(autotune.autotune)
-app.command("run", context_settings={"allow_interspersed_args": False})(serve.run)
-app.command("env")(serve.env)
-app.command("repro")(repro.repro)
-app.command("targets")(targets.targets)
-app.command("doctor")(doctor.doctor)
-cache.app.command("export")(shipping.export)
-cache.app.command("import")(shipping.import_)
-cache.app.command("install")(install.install)
-cache.app.command("push")(shipping.push)
-cache.app.command("pull")(shipping.pull)
-app.add_typer(cache.app, name="cache")
+app.add("compile", compile.compile_kernels)
+app.add("autotune", autotune.autotune)
+app.add("run", serve.run, allow_interspersed_args=False)
+app.add("env", serve.env)
+app.add("repro", repro.repro)
+app.add("targets", targets.targets)
+app.add("doctor", doctor.doctor)
+
+cache = App(
+    "cache",
+    """Look into the store, check it, make it smaller and ship it.
+
+    Examples:
+        ktool cache ls
+        ktool cache export kernels.tar.zst
+    """,
+)
+cache.add("ls", listing.ls)
+cache.add("show", listing.show)
+cache.add("report", report.report)
+cache.add("dir", listing.dir_)
+cache.add("verify", upkeep.verify)
+cache.add("prune", upkeep.prune)
+cache.add("export", shipping.export)
+cache.add("import", shipping.import_)
+cache.add("install", install.install)
+cache.add("push", shipping.push)
+cache.add("pull", shipping.pull)
+app.add_typer(cache)
 
 
 def _print_version(wanted: bool) -> None:
@@ -49,9 +84,13 @@ def _options(
 def run() -> None:
     # As an exception, so that workers and scratch files go on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    streams.prepare()
     try:
-        arguments, script_args = _split(sys.argv[1:])
-        app(arguments, prog_name="ktool", obj=script_args)
+        try:
+            arguments, script_args = _split(sys.argv[1:])
+            app(arguments, prog_name="ktool", obj=script_args)
+        finally:
+            sys.stdout.flush()
     except UnreadableError as error:
         output.error(f"cannot read the store: {error}. Mend that, and run this again.")
         sys.exit(error.exit_code)
@@ -59,12 +98,14 @@ def run() -> None:
         output.error(str(error))
         sys.exit(error.exit_code)
     except OSError as error:
-        output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        output.error(f"{cause}. Mend that, and run this again.")
         sys.exit(EXIT_FAILED)
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     """The parser drops `--`, and with it the line between the inputs and a script's own arguments."""
-    if arguments[:1] in (["compile"], ["autotune"]) and "--" in arguments:
+    command = next((word for word in arguments if not word.startswith("-")), None)
+    if command in ("compile", "autotune") and "--" in arguments:
         return arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
     return arguments, []

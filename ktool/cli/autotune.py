@@ -4,25 +4,21 @@ import os
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ktool.cli import executors, options, output
+from ktool.cli import completing, executors, meters, options, output
+from ktool.cli.interpreting import check_in_interpreter
+from ktool.cli.report import prepare_page, write_page
+from ktool.cli.tuned import show_tuning
 from ktool.cli.versions import require_working_versions
 from ktool.errors import EXIT_FAILED, InputError, reading
 from ktool.store.opening import open_store
-from ktool.targets import Target
-from ktool.units import count, format_duration
-from ktool.variants import format_key, format_values
+from ktool.store.store import Store
 
 if TYPE_CHECKING:
-    from ktool.inputs.gather import Work
-    from ktool.lock.places import Member
     from ktool.tune.results import TuneReport
-    from ktool.tune.search import Finding
-
-_ADVICE = "Give a `reference`, set `rtol` or `atol`, or list scratch outputs under `ignore`."
 
 
 def autotune(
@@ -39,8 +35,10 @@ def autotune(
     reference: Annotated[
         str | None, typer.Option(metavar="FILE:NAME", help="A function that returns the right outputs.")
     ] = None,
-    rtol: Annotated[float | None, typer.Option(help="Relative tolerance. Default: by dtype.")] = None,
-    atol: Annotated[float | None, typer.Option(help="Absolute tolerance. Default: rtol of a typical output.")] = None,
+    rtol: Annotated[float | None, typer.Option(metavar="X", help="Relative tolerance. Default: by dtype.")] = None,
+    atol: Annotated[
+        float | None, typer.Option(metavar="X", help="Absolute tolerance. Default: rtol of a typical output.")
+    ] = None,
     ignore: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An output to leave unchecked.")] = None,
     budget: Annotated[
         str | None,
@@ -50,13 +48,23 @@ def autotune(
     interpret: Annotated[
         bool, typer.Option("--interpret", help="Check the outputs in Triton's interpreter; store nothing.")
     ] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page with the time of every config.")
+    ] = None,
     graphs: options.Graphs = False,
     lock: options.LockFile = None,
     no_lock: Annotated[
         bool, typer.Option("--no-lock", envvar="KTOOL_NO_LOCK", help="Read and write no lock file.")
     ] = False,
     target: Annotated[
-        str | None, typer.Option("--target", "-t", metavar="GPU", help="Where there are several models, like h100.")
+        str | None,
+        typer.Option(
+            "--target",
+            "-t",
+            metavar="GPU",
+            autocompletion=completing.targets,
+            help="Where there are several models, like h100.",
+        ),
     ] = None,
     jobs: options.Jobs = None,
     executor: executors.Executor = executors.Name.local,
@@ -70,14 +78,14 @@ def autotune(
 ) -> None:
     """Find and store the fastest right config of each kernel, on this machine's GPU.
 
-    \b
-    ktool autotune train.py -- --steps 1
-    ktool autotune ktool.toml --budget 5m
-    ktool autotune kernels.py:add --size n=4096 --arg 'x=fp32[n]' --config BLOCK=256,1024 --grid 'cdiv(n, BLOCK)'
+    Examples:
+        ktool autotune train.py -- --steps 1
+        ktool autotune ktool.toml --budget 5m --html tuning.html
+        ktool autotune kernels.py:add --size n=4096 --arg 'x=fp32[n]' --config BLOCK=256,1024 --grid 'cdiv(n, BLOCK)'
     """
     from ktool.inputs.gather import gather
     from ktool.inputs.targets import resolve_targets
-    from ktool.lock import updating
+    from ktool.lock import places, updating
     from ktool.tune.budget import UNLIMITED, Budget
     from ktool.tune.job import TuneOptions, tune
 
@@ -95,6 +103,10 @@ def autotune(
         raise InputError(
             f"--interpret checks declared kernels. For {work.scripts[0]}, set TRITON_INTERPRET=1 and run it."
         )
+    if html and interpret:
+        raise InputError("--html shows times, and --interpret takes none. Give one of them.")
+    if html:
+        prepare_page("--html", html)
     with reading("--budget"):
         limit = Budget.from_now(budget) if budget else UNLIMITED
     compile_limit = options.duration("--compile-timeout", compile_timeout)
@@ -103,14 +115,15 @@ def autotune(
     if others or (wanted and not work.kernels):
         raise InputError("-t names one GPU model, for declared kernels. CUDA_VISIBLE_DEVICES chooses a script's GPU.")
     if interpret:
-        _interpret(work, wanted, trial_limit, as_json)
+        check_in_interpreter(work, wanted, trial_limit, as_json)
         return
     require_working_versions()
     store = open_store(cache_dir, layer, work.manifests)
-    members = [] if no_lock and not lock else _lock_members(work, lock)
+    options.require_writable("--lock", lock)
+    members = [] if no_lock and not lock else places.members(work, lock)
     updating.seed(store, members)
     with (
-        output.progress() as progress,
+        meters.progress() as progress,
         executors.running_on(executor, jobs, compile_limit, progress, work.kernels, store.root) as (build, nodes),
     ):
         settings = TuneOptions(build, trial_limit, limit, force, graphs, wanted)
@@ -124,111 +137,16 @@ def autotune(
             output.warning(f"{path} cannot be written, so only the store has the winners. --lock names another file.")
         elif updating.update(path, members, report):
             output.say(f"Wrote {path}")
-    _show(report, as_json, time.monotonic() - started)
+    if html:
+        _write_page(html, report, store)
+    show_tuning(report, store, time.monotonic() - started, as_json=as_json)
     if any(finding.error for finding in report.findings):
         raise typer.Exit(EXIT_FAILED)
 
 
-def _lock_members(work: "Work", chosen: Path | None) -> "list[Member]":
-    from ktool.lock.places import members
+def _write_page(path: Path, report: "TuneReport", store: Store) -> None:
+    from ktool.page.studies import Failure
 
-    if chosen and (chosen.is_dir() or not chosen.parent.is_dir() or not os.access(chosen.parent, os.W_OK)):
-        raise InputError(f"--lock {chosen}: this cannot be written. Name a file in a folder that exists.")
-    return members(work, chosen)
-
-
-def _show(report: "TuneReport", as_json: bool, seconds: float) -> None:
-    winners = [_winner_json(finding) for finding in report.findings if finding.winner]
-    failures = [_failure_json(finding) for finding in report.findings if finding.error]
-    if as_json:
-        counts = {"compiled": report.compiled, "trials": report.trials}
-        output.document({"winners": winners, "failures": failures, **counts, "notes": report.notes})
-    else:
-        headings = ("kernel", "tuning key", "winner", "time", "spread", "checked", "rejected", "status")
-        output.table(headings, map(_winner_row, winners), numeric=("time", "spread", "rejected"))
-    for finding in report.findings:
-        for rejection in () if finding.reused else finding.rejected:
-            if rejection["stage"] == "trial":
-                output.warning(f"{finding.title} [{format_values(rejection['config'])}]: {rejection['reason']}")
-    for message in report.notes:
-        output.note(message)
-    for finding in report.findings:
-        if finding.error:
-            output.error(f"{finding.title} has no winner: {finding.error}. {_ADVICE * bool(finding.dispute)}".strip())
-        elif finding.dispute:
-            output.warning(f"{finding.title} is unchecked, and the fastest config is used: {finding.dispute}.")
-    reused = sum(finding.reused for finding in report.findings)
-    output.say(
-        f"{count(len(winners), 'winner')} in {format_duration(seconds)}: {len(winners) - reused} tuned, "
-        f"{reused} cached, {report.compiled} compiled, {count(report.trials, 'trial')}"
-    )
-
-
-def _winner_json(finding: "Finding") -> dict[str, Any]:
-    winner = finding.winner
-    assert winner is not None
-    return {
-        "kernel": winner.kernel,
-        "device": winner.device,
-        "target": winner.target,
-        "key": winner.key,
-        "tuning_key": winner.problem.tuning_key,
-        "config": winner.config,
-        "checked": winner.checked,
-        "time_us": winner.time_us,
-        "spread_us": winner.spread_us,
-        "rejected": winner.rejected,
-        "dispute": finding.dispute,
-        "status": "cached" if finding.reused else "tuned" if winner.search else "partial",
-    }
-
-
-def _failure_json(finding: "Finding") -> dict[str, Any]:
-    problem = finding.problem
-    return {
-        "kernel": problem.kernel,
-        "tuning_key": problem.tuning_key,
-        "reason": finding.error,
-        "rejected": finding.rejected,
-    }
-
-
-def _winner_row(winner: dict[str, Any]) -> tuple[object, ...]:
-    times = (format_duration(winner[name] / 1e6) for name in ("time_us", "spread_us"))
-    described = format_key(winner["tuning_key"]), format_values(winner["config"])
-    return winner["kernel"], *described, *times, winner["checked"], len(winner["rejected"]), winner["status"]
-
-
-def _interpret(work: "Work", wanted: Target | None, timeout: float, as_json: bool) -> None:
-    from ktool.inputs.targets import resolve_targets
-    from ktool.tune.interpret import interpret
-
-    named = [target for group in work.groups for target in group.targets if target.lower() != "native"]
-    with output.progress() as progress:
-        results = interpret(work.kernels, wanted or resolve_targets(named or ["sm_90"])[0], timeout, progress)
-    checks = []
-    for plan, tally in results:
-        configs = {candidate.name: candidate.config for candidate in plan.candidates}
-        checks.append(
-            {
-                "kernel": plan.problem.kernel,
-                "tuning_key": plan.problem.tuning_key,
-                "checked": tally.checked,
-                "right": [configs[name] for name in tally.right],
-                "rejected": [{"config": configs[name], "reason": reason} for name, reason in tally.wrong.items()],
-                "reason": None if tally.right else tally.dispute or "every config was rejected",
-            }
-        )
-    if as_json:
-        output.document({"winners": [], "checks": checks})
-    else:
-        rows = ((plan.problem.kernel, plan.label, len(t.right), len(t.wrong), t.checked) for plan, t in results)
-        output.table(("kernel", "sizes", "right", "rejected", "checked"), rows, numeric=("right", "rejected"))
-    for (plan, tally), check in zip(results, checks, strict=True):
-        for name, reason in tally.wrong.items():
-            output.warning(f"{plan.title} [{name}]: {reason}")
-        if not tally.right:
-            output.error(f"{plan.title}: {check['reason']}. {_ADVICE * bool(tally.dispute)}".strip())
-    output.say(f"{count(len(results), 'launch', 'launches')} interpreted; nothing was timed or stored")
-    if not all(tally.right for _, tally in results):
-        raise typer.Exit(EXIT_FAILED)
+    failures = [Failure(f.problem, f.device, f.error, f.rejected) for f in report.findings if f.error]
+    write_page(path, [finding.winner for finding in report.findings if finding.winner], failures, store)
+    output.say(f"Wrote {path}")

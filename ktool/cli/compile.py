@@ -5,32 +5,29 @@ import enum
 import functools
 import tempfile
 import time
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ktool.cli import executors, options, output
+from ktool.cli import completing, executors, meters, options, output
+from ktool.cli.built import show_build
 from ktool.cli.versions import require_working_versions
 from ktool.errors import EXIT_FAILED, InputError, reading
 from ktool.store.opening import open_store
 from ktool.store.store import Store
-from ktool.units import count, format_duration
-from ktool.variants import CONSUMERS, format_values
+from ktool.units import count
+from ktool.variants import CONSUMERS
 
 if TYPE_CHECKING:
-    from ktool.build.job import BuildReport, Narrowing, Outcome
+    from ktool.build.job import Narrowing
     from ktool.inputs.assignments import Shares
     from ktool.inputs.gather import Work
 
     # The inputs by target, the store whose choices the planners go by, and what is left of their plans.
     Scope = tuple[Shares, Store, Narrowing | None]
-
-_STATUSES = ("compiled", "cached", "planned", "unusable", "failed")
-_REASONS_SHOWN = 8
 
 
 class Consumer(enum.StrEnum):
@@ -52,6 +49,7 @@ def compile_kernels(
             "--target",
             "-t",
             metavar="TARGET",
+            autocompletion=completing.targets,
             help="Like sm_90, gfx942, h100, native or a profile.json. Repeat or use commas.",
         ),
     ] = None,
@@ -98,11 +96,11 @@ def compile_kernels(
 ) -> None:
     """Build binaries for explicit targets. No GPU is needed.
 
-    \b
-    ktool compile train.py -t h100,mi300x -- --steps 1
-    ktool compile ktool.toml -t sm_90,gfx942
-    ktool compile --locked
-    ktool compile kernels.py:add -t h100 --size n=1024,4096 --arg 'x=fp32[n]' --config BLOCK=256,1024
+    Examples:
+        ktool compile train.py -t h100,mi300x -- --steps 1
+        ktool compile ktool.toml -t sm_90,gfx942
+        ktool compile --locked
+        ktool compile kernels.py:add -t h100 --size n=1024,4096 --arg 'x=fp32[n]' --config BLOCK=256,1024
     """
     from ktool.build.emit import check_emit_folder
     from ktool.build.emit import emit as emit_files
@@ -136,18 +134,13 @@ def compile_kernels(
         if locked
         else contextlib.nullcontext(_unlocked(work, target or [], store, winners_only))
     )
-    with scope as (shares, choices, narrowing), output.progress() as progress:
+    with scope as (shares, choices, narrowing), meters.progress() as progress:
         assignments = assign(shares, consumers, patterns, tensors.value, choices)
         with executors.running_on(executor, jobs, timeout, progress) as (settings, _):
             report = build(assignments, store, replace(settings, dry_run=dry_run), progress, narrowing, part)
     if emit and not dry_run:
         emit_files(store, (outcome.built.binary for outcome in report.outcomes if outcome.built), emit)
-    if as_json:
-        messages = {"notes": report.notes, "warnings": report.warnings, "errors": report.errors}
-        output.document({"variants": list(map(_as_json, report.outcomes)), **messages})
-    else:
-        _show_table(report, dry_run)
-    _show_messages(report, time.monotonic() - started)
+    show_build(report, time.monotonic() - started, as_json=as_json, dry_run=dry_run)
     if report.errors:
         raise typer.Exit(EXIT_FAILED)
 
@@ -174,59 +167,3 @@ def _locked(
     for message in lock.warnings:
         output.warning(message)
     output.say(f"{lock.title} is up to date, with {count(lock.winners, 'winner')} for this")
-
-
-def _as_json(outcome: "Outcome") -> dict[str, Any]:
-    plan, binary = outcome.plan, outcome.built and outcome.built.binary
-    return {
-        "kernel": plan.problem.kernel,
-        "target": plan.target.name,
-        "consumer": plan.consumer,
-        "config": outcome.candidate.config,
-        "key": binary.key if binary else None,
-        "status": outcome.status,
-        "reason": outcome.reason,
-        "digest": binary.digest if binary else None,
-        "signature": binary.variant.signature if binary else None,
-        "resources": binary.resources if binary else {},
-        "from_store": outcome.from_store,
-    }
-
-
-def _show_table(report: "BuildReport", dry_run: bool) -> None:
-    if dry_run:
-        listed = map(_as_json, report.outcomes)
-        rows = (
-            (v["kernel"], v["target"], v["consumer"], format_values(v["config"]), (v["key"] or "")[:12], v["status"])
-            for v in listed
-        )
-        output.table(("kernel", "target", "consumer", "config", "key", "status"), rows)
-        return
-    groups: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-    for outcome in report.outcomes:
-        groups[outcome.plan.problem.kernel, outcome.plan.target.name, outcome.plan.consumer][outcome.status] += 1
-    shown = [status for status in _STATUSES if any(counts[status] for counts in groups.values())]
-    totals = [(*group, *(counts[status] for status in shown)) for group, counts in groups.items()]
-    output.table(("kernel", "target", "consumer", *shown), totals, numeric=shown)
-
-
-def _show_messages(report: "BuildReport", seconds: float) -> None:
-    for status in ("unusable", "failed"):
-        # The two consumers nearly always fail alike, so each reason is given once.
-        lines: dict[str, str] = {}
-        for o in (outcome for outcome in report.outcomes if outcome.status == status):
-            line = f"{status}: {o.plan.problem.kernel} [{o.candidate.name}] on {o.plan.target.name}: {o.reason}"
-            lines.setdefault(line, o.repro_hint)
-        for line, hint in list(lines.items())[:_REASONS_SHOWN]:
-            output.say(line + hint)
-        if len(lines) > _REASONS_SHOWN:
-            output.say(f"{status}: {len(lines) - _REASONS_SHOWN} more, which --json lists")
-    for message in report.notes:
-        output.note(message)
-    for message in report.warnings:
-        output.warning(message)
-    for message in report.errors:
-        output.error(message)
-    counts = Counter(outcome.status for outcome in report.outcomes)
-    parts = ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status] or status == "compiled")
-    output.say(f"{count(len(report.outcomes), 'variant')} in {format_duration(seconds)}: {parts}")

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import typer
 
 from ktool.cli import options, output
+from ktool.cli.tables import table
 from ktool.errors import EXIT_FAILED
 from ktool.store.opening import open_store
 from ktool.units import count
@@ -13,8 +14,8 @@ from ktool.units import count
 def doctor(cache_dir: options.CacheDir = None, layer: options.Layers = None, as_json: options.Json = False) -> None:
     """Compare the store with this environment. Exit 1 if it would not serve here.
 
-    \b
-    ktool doctor --cache-dir /opt/kernels
+    Examples:
+        ktool doctor --cache-dir /opt/kernels
     """
     from ktool.serve.doctor import PROBLEM, examine
 
@@ -22,8 +23,8 @@ def doctor(cache_dir: options.CacheDir = None, layer: options.Layers = None, as_
     if as_json:
         output.document({"checks": list(map(asdict, found))})
     else:
-        output.table(("status", "subject", "detail"), ((d.status, d.subject, d.detail) for d in found))
+        table(("status", "subject", "detail"), ((d.status, d.subject, d.detail) for d in found))
     problems = sum(diagnosis.status == PROBLEM for diagnosis in found)
-    output.say(count(problems, "problem"))
+    output.say(f"{count(len(found), 'check')}: {count(problems, 'problem')}")
     if problems:
         raise typer.Exit(EXIT_FAILED)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ktool.cli import output
+from ktool.cli import completing, output
 from ktool.errors import suggest
 from ktool.store.entries import Selection
 from ktool.store.store import Store
@@ -24,8 +24,14 @@ class Kind(enum.StrEnum):
     module = "module"
 
 
-Kernels = Annotated[list[str] | None, Option("--kernel", "-k", metavar="NAME", help="Only this; * matches any.")]
-Targets = Annotated[list[str] | None, Option("--target", "-t", metavar="TARGET", help="Only for this target.")]
+Kernels = Annotated[
+    list[str] | None,
+    Option("--kernel", "-k", metavar="NAME", autocompletion=completing.kernels, help="Only this; * matches any."),
+]
+Targets = Annotated[
+    list[str] | None,
+    Option("--target", "-t", metavar="TARGET", autocompletion=completing.targets, help="Only for this target."),
+]
 Kinds = Annotated[list[Kind] | None, Option("--kind", help="Only entries of this kind.")]
 WinnersOnly = Annotated[
     bool, Option("--winners-only", help="Leave out the binaries of a tuned kernel's configs that won nothing.")

@@ -11,9 +11,7 @@ from ktool.cli.versions import require_working_versions
 from ktool.errors import InputError
 from ktool.store.entries import Selection
 from ktool.store.opening import open_store
-from ktool.units import count
-
-_KERNELS_NAMED = 5
+from ktool.units import count, some_of
 
 
 def install(
@@ -31,8 +29,8 @@ def install(
 ) -> None:
     """Write Triton's and Inductor's own cache folders, for programs without ktool. Prints the variables to set.
 
-    \b
-    ktool cache install /opt/kernels -t h100 > kernels.env
+    Examples:
+        ktool cache install /opt/kernels -t h100 > kernels.env
     """
     from ktool.inputs.targets import resolve_targets
     from ktool.ship import installing
@@ -51,15 +49,14 @@ def install(
     else:
         print("\n".join(export_line(name, value, shell) for name, value in done.variables.items()))
     for reason, names in done.unserved.items():
-        more = f" and {len(names) - _KERNELS_NAMED} more" * (len(names) > _KERNELS_NAMED)
-        output.warning(f"{', '.join(names[:_KERNELS_NAMED])}{more}: {reason}.")
+        output.warning(f"{some_of(names)}: {reason}.")
     if not done.modules:
         output.warning("the store has no host modules, so Triton will need a C compiler. A run on a GPU stores them.")
     output.note(
         "without ktool nothing checks these files, or a constant that Triton's key misses. Install anew on any change."
     )
     parts = (
-        count(done.binaries, "binary", "binaries"),
+        count(done.binaries, "binary"),
         count(done.winners, "winner"),
         count(done.modules, "host module"),
     )

@@ -5,28 +5,36 @@ from typing import Annotated
 
 import typer
 
-from ktool.cli import options, output
+from ktool.cli import completing, options, output
 from ktool.store.opening import open_store
 
 
 def repro(
-    key: Annotated[str, typer.Argument(metavar="KEY", help="A variant's or a winner's key, or enough of its start.")],
+    key: Annotated[
+        str,
+        typer.Argument(
+            metavar="KEY",
+            autocompletion=completing.keys_of_variants_and_winners,
+            help="A variant's or a winner's key, or enough of its start.",
+        ),
+    ],
     file: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
     cache_dir: options.CacheDir = None,
     layer: options.Layers = None,
 ) -> None:
     """Write a script that compiles one variant, and launches it if there is a GPU. It does not need ktool.
 
-    \b
-    ktool repro 35ccd6c1 > repro.py
+    Examples:
+        ktool repro 35ccd6c1 > repro.py
     """
     from ktool.repro.finding import find_variant
     from ktool.repro.script import write_script
 
+    options.require_writable("--output", file)
     binary, recipe = find_variant(open_store(cache_dir, layer), key)
     script = write_script(binary, recipe)
     if file:
         file.write_text(script)
-        output.say(f"Wrote {file}, for {binary.kernel} on {binary.target}")
     else:
         print(script, end="")
+    output.say(f"Wrote {file or 'the script'}, for {binary.kernel} on {binary.target}")

@@ -4,24 +4,24 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ktool.capture.recording import start_recording
 from ktool.cli import options, output
 from ktool.cli.shells import Shell, ShellOption, export_line
-from ktool.errors import EXIT_OUT_OF_DATE, InputError
+from ktool.errors import EXIT_OUT_OF_DATE
 from ktool.serve.environment import serving_variables
 from ktool.serve.report import EVENTS_VARIABLE, RECORD_VARIABLE, Report, read_report
 from ktool.store.opening import Folders, find_store, open_store, require_layers
-from ktool.units import count
-from ktool.variants import format_key
+from ktool.units import count, some_of
+from ktool.variants import SHORT_KEY, format_key
 
-_MISSES_SHOWN = 10
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -41,15 +41,14 @@ def run(
 ) -> None:
     """Run a program with binaries and winners from the store, and keep what it still compiles.
 
-    \b
-    ktool run --strict -- python train.py
+    Examples:
+        ktool run --strict -- python train.py
     """
     require_layers(layer)
     store = find_store(cache_dir, layer)  # one that cannot be opened does not stop the program
     variables = serving_variables(store, lend, graphs=graphs)
-    for flag, path in (("--report", report_file), ("--record", record)):
-        if path:
-            _check_writable(flag, path)
+    options.require_writable("--report", report_file)
+    options.require_writable("--record", record)
     if record:
         start_recording(record)
         variables[RECORD_VARIABLE] = str(record.absolute())
@@ -62,13 +61,15 @@ def run(
         output.warning(
             "no process asked Triton for a kernel, as far as ktool saw. Python's -I, -E and -S hide one from it."
         )
-    _show(report)
-    if strict and report.out_of_date:
+    _explain(report)
+    if is_refused := strict and report.out_of_date:
         output.error(
-            f"--strict: {store.root} is out of date. Run `ktool compile` or `ktool autotune` for the kernels above."
+            f"--strict: {store.root} is out of date for {_missed(report)}. Run `ktool compile` or `ktool autotune`."
         )
-        raise typer.Exit(EXIT_OUT_OF_DATE)
-    raise typer.Exit(code)
+    served = f"{count(report.served, 'binary')} and {count(report.winners, 'winner')} served"
+    served += f" with {count(report.graphs, 'graph')}" if report.graphs else ""
+    output.say(f"ktool: {served}, {report.compiled} compiled, {count(report.trials, 'trial')}")
+    raise typer.Exit(EXIT_OUT_OF_DATE if is_refused else code)
 
 
 def env(
@@ -80,18 +81,14 @@ def env(
 ) -> None:
     """Print shell exports that have the effect of `ktool run`.
 
-    \b
-    eval "$(ktool env)"
+    Examples:
+        eval "$(ktool env)"
     """
     store = open_store(cache_dir, layer)
     for name, value in serving_variables(Folders(store.root, store.behind), lend, graphs=graphs).items():
         print(export_line(name, value, shell))
-
-
-def _check_writable(flag: str, path: Path) -> None:
-    """Before the program runs, not after."""
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"{flag} {path}: this cannot be written. Name a file in a folder that exists.")
+    if sys.stdout.isatty():  # under `eval`, as in a shell's start-up file, there is nothing to add
+        output.say(f'Run `eval "$(ktool env)"` to serve from {store.root} in this shell')
 
 
 def _execute(command: list[str], environment: dict[str, str]) -> int:
@@ -99,9 +96,8 @@ def _execute(command: list[str], environment: dict[str, str]) -> int:
     try:
         child = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
-        output.error(
-            f"cannot run '{command[0]}': {error.strerror}." + " Put `python` before it." * command[0].endswith(".py")
-        )
+        remedy = "Put `python` before it." if command[0].endswith(".py") else "Check what follows `--`."
+        output.error(f"cannot run '{command[0]}': {error.strerror}. {remedy}")
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
     for number in _FORWARDED:
         signal.signal(number, lambda number, frame: child.send_signal(number))
@@ -119,17 +115,19 @@ def _is_in_the_foreground() -> bool:
         return False
 
 
-def _show(report: Report) -> None:
+def _explain(report: Report) -> None:
+    def lent(loan: dict[str, Any]) -> str:
+        lender = f"{format_key(loan['lender']['tuning_key'])} on {loan['lender']['device']}"
+        return f"{loan['kernel']}: {format_key(loan['tuning_key'])} uses the winner of {lender}"
+
     for message in report.warnings:
         output.warning(message)
-    reasons = list(dict.fromkeys(f"miss: {miss['kernel']}: {miss['reason']}" for miss in report.misses))
-    for line in reasons[:_MISSES_SHOWN]:
-        output.say(line)
-    if len(reasons) > _MISSES_SHOWN:
-        output.say(f"miss: {len(reasons) - _MISSES_SHOWN} more, which --report lists")
-    for loan in report.loans[:_MISSES_SHOWN]:
-        lender = f"{format_key(loan['lender']['tuning_key'])} on {loan['lender']['device']}"
-        output.say(f"loan: {loan['kernel']}: {format_key(loan['tuning_key'])} uses the winner of {lender}")
-    served = f"{count(report.served, 'binary', 'binaries')} and {count(report.winners, 'winner')} served"
-    served += f" with {count(report.graphs, 'graph')}" if report.graphs else ""
-    output.say(f"ktool: {served}, {report.compiled} compiled, {count(report.trials, 'trial')}")
+    for served in report.winners_served:
+        output.detail(f"winner: {served['kernel']}: {served['key'][:SHORT_KEY]}")
+    output.say_some("miss", list(dict.fromkeys(f"{miss['kernel']}: {miss['reason']}" for miss in report.misses)))
+    output.say_some("loan", list(map(lent, report.loans)))
+
+
+def _missed(report: Report) -> str:
+    """Named here too, since -q leaves only the error."""
+    return some_of(list(dict.fromkeys(miss["kernel"] for miss in report.misses))) or "this program"

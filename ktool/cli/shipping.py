@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ktool.cli import filters, options, output
+from ktool.cli import filters, meters, options, output
 from ktool.errors import EXIT_FAILED, InputError, KtoolError, reading
 from ktool.store.entries import Selection
 from ktool.store.layer import MARKER, MARKER_TEXT
@@ -34,14 +34,14 @@ def export(
 ) -> None:
     """Write entries into one file. The same entries give the same bytes.
 
-    \b
-    ktool cache export kernels.tar.zst -t sm_90 --winners-only
+    Examples:
+        ktool cache export kernels.tar.zst -t sm_90 --winners-only
     """
     from ktool.ship.bundle import write_bundle
     from ktool.ship.merging import reading_from
 
     store = open_store(cache_dir, layer)
-    with reading_from(store), output.progress() as progress:
+    with reading_from(store), meters.progress() as progress:
         items = _selected(store, filters.selection_in(store, kernel, target, kind), winners_only)
         moved = write_bundle(store, items, file, progress)
     _show(moved, as_json, "Exported", f"to {file}")
@@ -57,8 +57,8 @@ def import_(
 ) -> None:
     """Check bundles and merge them into the store. Each goes in whole or not at all.
 
-    \b
-    ktool cache import shard-*.tar.zst
+    Examples:
+        ktool cache import shard-*.tar.zst
     """
     from ktool.ship.bundle import import_bundle
     from ktool.ship.merging import Moved, merge_store
@@ -66,7 +66,7 @@ def import_(
     with reading("--max-size"):
         limit = parse_size(max_size)
     store, total = open_store(cache_dir, layer), Moved()
-    with output.progress() as progress:
+    with meters.progress() as progress:
         for path in sources:
             if path.is_dir():
                 total.add(merge_store(Store(path.absolute()), store, Selection(), overrule=force))
@@ -89,8 +89,8 @@ def push(
 ) -> None:
     """Send a remote the entries that it lacks.
 
-    \b
-    ktool cache push s3://bucket/kernels
+    Examples:
+        ktool cache push s3://bucket/kernels
     """
     from ktool.ship import remote
     from ktool.ship.connection import Connection
@@ -103,7 +103,7 @@ def push(
     if other := _store_at(connection):
         moved = merge_store(store, other, selection, winners_only=winners_only)
     else:
-        with reading_from(store), output.progress() as progress:
+        with reading_from(store), meters.progress() as progress:
             moved = remote.push(
                 store, _selected(store, selection, winners_only), connection, jobs, progress, force=force
             )
@@ -125,8 +125,8 @@ def pull(
 ) -> None:
     """Fetch and check the entries that the store lacks. The URL may also be https://.
 
-    \b
-    ktool cache pull s3://bucket/kernels -t sm_90
+    Examples:
+        ktool cache pull s3://bucket/kernels -t sm_90
     """
     from ktool.ship import remote
     from ktool.ship.connection import Connection
@@ -137,16 +137,18 @@ def pull(
     if other := _store_at(connection):
         moved = merge_store(other, store, selection)
     elif remote.is_remote(connection):
-        with output.progress() as progress:
+        with meters.progress() as progress:
             moved = remote.pull(store, selection, connection, jobs, progress)
     elif missing_ok:
         moved = Moved()
     else:
         raise InputError(f"{connection.title}: nothing has been pushed there. Check the URL, or add --missing-ok.")
-    for fault in moved.damage[:10]:
-        output.error(f"{connection.title}: {fault}.")
+    output.say_some("damaged", moved.damage)
     if moved.damage:
-        output.note("the rest was pulled. `ktool cache push --force` from a store that has those entries mends them.")
+        output.error(
+            f"{connection.title} has {count(len(moved.damage), 'damaged file')}, and the rest was pulled. "
+            "`ktool cache push --force` from a store that has those entries mends them."
+        )
     _show(moved, as_json, "Pulled", f"from {connection.title}")
     if moved.damage:
         raise typer.Exit(EXIT_FAILED)
@@ -173,4 +175,4 @@ def _show(moved: "Moved", as_json: bool, verb: str, place: str) -> None:
         outdated = count(moved.outdated, "winner or timing", "winners or timings")
         output.warning(f"{outdated} lost to a later one. `ktool cache import --force` overrules that.")
     present = f"; {moved.present:,} there already" if moved.present else ""
-    output.say(f"{verb} {count(moved.entries, 'entry', 'entries')}, {format_size(moved.size)}, {place}{present}")
+    output.say(f"{verb} {count(moved.entries, 'entry')}, {format_size(moved.size)}, {place}{present}")

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from ktool.cli import options, output
+from ktool.cli.tables import table
 from ktool.compat.versions import supported_architectures, triton_version
 from ktool.devices import MODELS
 from ktool.errors import InputError
 from ktool.targets import parse_target
+from ktool.units import format_kib
 
 
 def targets(
@@ -21,9 +23,9 @@ def targets(
 ) -> None:
     """List what the installed Triton can build for.
 
-    \b
-    ktool targets
-    ktool targets --save gpu.json
+    Examples:
+        ktool targets
+        ktool targets --save gpu.json
     """
     if save:
         _save_profile(save)
@@ -41,16 +43,14 @@ def targets(
     version = ".".join(map(str, triton_version()))
     if as_json:
         output.document({"triton": version, "targets": listed})
-        return
-    rows = (
-        (t["target"], t["backend"], t["warp_size"], _kib(t["shared_memory"]), " ".join(t["devices"])) for t in listed
-    )
-    output.table(("target", "backend", "warp", "shared memory", "devices"), rows, numeric=("warp", "shared memory"))
+    else:
+        table(("target", "backend", "warp", "shared memory", "devices"), map(_row, listed), ("warp", "shared memory"))
     output.say(f"Triton {version} builds for {len(listed)} targets")
 
 
-def _kib(size: int | None) -> str:
-    return "unknown" if size is None else f"{size // 1024} KiB"
+def _row(target: dict[str, Any]) -> tuple[object, ...]:
+    memory = format_kib(target["shared_memory"]) if target["shared_memory"] else "unknown"
+    return target["target"], target["backend"], target["warp_size"], memory, " ".join(target["devices"])
 
 
 def _save_profile(path: Path) -> None:
@@ -59,6 +59,7 @@ def _save_profile(path: Path) -> None:
 
     if path.suffix != ".json":
         raise InputError(f"--save {path}: a profile's name must end in .json, which is how -t knows it.")
+    options.require_writable("--save", path)
     target = native_target()
     path.write_text(json.dumps(profile_of(target), indent=2) + "\n")
     output.say(f"Wrote the profile of {target.device}. Build for it with -t {path}")

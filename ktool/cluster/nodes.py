@@ -93,7 +93,7 @@ class Nodes:
         """It has other software, and gets no more work."""
         with self._changed:
             if refusal.node not in self._excluded[CPU]:
-                self.progress.announce(f"warning: Ray node {self._title(refusal.node)} is refused: {refusal.reason}.")
+                self.progress.warn(f"Ray node {self._title(refusal.node)} is refused: {refusal.reason}.")
             for excluded in self._excluded.values():
                 excluded[refusal.node] = refusal.reason
 

@@ -7,7 +7,7 @@ from ktool.errors import KtoolError
 from ktool.repro.definitions import Definitions
 from ktool.store.records import UNUSABLE, Binary
 from ktool.targets import parse_target
-from ktool.variants import INDUCTOR
+from ktool.variants import INDUCTOR, SHORT_KEY
 
 _OWN_NAMES = ("TARGET", "CONFIG", "SIGNATURE", "CONSTANTS", "ATTRS", "OPTIONS", "GRID", "KERNEL", "arguments", "main")
 _HELPER_NAMES = ("tensor", "module", "os", "types", "collections", "enum", "ASTSource", "GPUTarget", "TensorDescriptor")
@@ -82,7 +82,7 @@ def _docstring(binary: Binary, no_launch: str) -> str:
     variant = binary.variant
     asker = "torch.compile" if variant.consumer == INDUCTOR else "Triton's JIT"
     lines = [
-        f"{variant.kernel} for {variant.target}, as {asker} asks for it. Its key is {variant.key[:12]}.",
+        f"{variant.kernel} for {variant.target}, as {asker} asks for it. Its key is {variant.key[:SHORT_KEY]}.",
         "",
         f"It was built with Triton {variant.toolchain['triton']}. Compiling needs no GPU.",
         f"It is not launched, because {no_launch}." if no_launch else "On a GPU of that kind, it is launched too.",

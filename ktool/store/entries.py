@@ -12,7 +12,7 @@ from ktool.errors import DamageError, InputError, UnreadableError
 from ktool.store.layer import Layer
 from ktool.store.records import MODULE, Artifact, Binary, Record
 from ktool.store.store import Store
-from ktool.variants import Config
+from ktool.variants import SHORT_KEY, Config
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +98,8 @@ def _details(record: Record) -> dict[str, Any]:
         return {"device": record.device}
     if isinstance(record, Binary):
         verdict = {"status": record.verdict.status, "reason": record.verdict.reason} if record.verdict else {}
-        return {"consumer": record.variant.consumer, "digest": record.digest} | verdict
-    timing = {"checked": record.checked, "time_us": record.time_us}
+        return {"consumer": record.variant.consumer, "digest": record.digest, "resources": record.resources} | verdict
+    timing = {"checked": record.checked, "time_us": record.time_us, "resources": record.resources}
     return {"device": record.device, "tuning_key": record.problem.tuning_key} | timing
 
 
@@ -110,7 +110,7 @@ def find_entries(store: Store, key_prefix: str) -> list[tuple[Entry, Record]]:
     if not keys:
         raise InputError(f"no key in {store.root} starts with '{key_prefix}'. `ktool cache ls` lists the keys.")
     if len(keys) > 1:
-        examples = ", ".join(key[:12] for key in keys[:4])
+        examples = ", ".join(key[:SHORT_KEY] for key in keys[:4])
         raise InputError(f"{len(keys)} keys start with '{key_prefix}', such as {examples}. Give more of it.")
     return entries
 

@@ -121,7 +121,7 @@ class Winner:
     spread_us: float | None
     declared: bool = False  # a manifest's `configs` asked for it, so it need not be in the kernel's own list
     search: str = ""  # digest of the candidates and checks of a search that ran to its end
-    trials: list[dict[str, Any]] = field(default_factory=list)  # config, time_us, samples
+    trials: list[dict[str, Any]] = field(default_factory=list)  # config, time_us, spread_us, samples, resources
     rejected: list[dict[str, Any]] = field(default_factory=list)  # config, reason, stage
     measured: int = field(default=0, compare=False)  # when, in seconds since 1970; 0 if that is not known
 
@@ -140,6 +140,11 @@ class Winner:
     @property
     def blobs(self) -> list[str]:
         return []
+
+    @property
+    def resources(self) -> dict[str, int]:
+        """What its binary needs. Only a search notes that."""
+        return next((trial.get("resources", {}) for trial in self.trials if trial["config"] == self.config), {})
 
     def supersedes(self, other: "Winner") -> bool:
         """Whether one that a stock run left under the same key has no more use.

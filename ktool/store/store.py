@@ -102,6 +102,15 @@ class Store:
             found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space, -w.measured)
         )
 
+    def resources_of(self, winner: Winner) -> dict[str, int]:
+        """A winner from a lock file or a stock run has none of its own, so it gets the most that its builds need."""
+        if winner.resources:
+            return winner.resources
+        builds = (
+            b for b in self.binaries(winner.kernel) if winner.covers(b.variant) and b.variant.has_config(winner.config)
+        )
+        return dict(sorted(need for binary in builds for need in binary.resources.items()))
+
     def read_blob(self, name: str) -> bytes:
         return _from_first(self.layers, lambda layer: layer.read_blob(name))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ktool.errors import DamageError, UnreadableError
+from ktool.progress import Progress, tracked
 from ktool.store import ledger
 from ktool.store.copies import find_copies
 from ktool.store.journal import discard_journal, journal_fault
@@ -19,7 +20,7 @@ class Verified:
     damage: list[str]  # each names a file and what is wrong with it
 
 
-def verify(store: Store, *, repair: bool = False) -> Verified:
+def verify(store: Store, *, repair: bool = False, progress: Progress | None = None) -> Verified:
     """Check every entry against its digests. `repair` removes the damaged ones, so the next build makes them anew.
 
     Raises UnreadableError.
@@ -30,7 +31,7 @@ def verify(store: Store, *, repair: bool = False) -> Verified:
     damage = [] if store.own.marker() == MARKER_TEXT else [f"{MARKER}: it is missing or changed"]
     with store.writing(alone=True) if repair else contextlib.nullcontext():
         names = {*store.own.record_names(), *ledger.expected(store.own)}
-        suspects = [name for name in sorted(names) if _faults(store.own, name)]
+        suspects = [name for name in tracked(sorted(names), "Checking", progress) if _faults(store.own, name)]
         # Looked at again, since `prune` may have taken them meanwhile, or a build mended them.
         found = {name: faults for name in suspects if (faults := _faults(store.own, name))}
         still_expected = {*store.own.record_names(), *ledger.expected(store.own)} if found else set()

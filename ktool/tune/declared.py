@@ -12,11 +12,13 @@ from ktool.build.plans import Plan, Planning
 from ktool.launches import Declared
 from ktool.tune.budget import Budget
 from ktool.tune.gpus import Gpus, Rigs
-from ktool.tune.results import TuneReport, Used
+from ktool.tune.results import Finding, TuneReport, Used
 from ktool.tune.rig import Rig
-from ktool.tune.search import Finding, Planned, Search, Tools, settled_winner
+from ktool.tune.search import Planned, Search, Tools, settled_winner
 from ktool.variants import JIT, Config
 from ktool.workers import Crew, Worker
+
+_ACTIVITY = "Searches"
 
 
 def tune_declared(
@@ -73,13 +75,16 @@ def _search_all(plans: list[Plan], rigs: Rigs, gpus: int, tools: Tools, budget: 
             # The compilers work ahead while earlier searches have the GPU.
             tools.pool.submit(launches[0][0].orders, rank=launches[0][1])
     open_keys = [key for key in groups if key not in findings]
+    tools.progress.expect(_ACTIVITY, len(open_keys))
     at_once = max(1, min(gpus, len(open_keys)))
     for _ in range(at_once - 1):
         rigs.add_one()
 
     def search(done: int) -> tuple[str, Finding]:
         key, rounds = open_keys[done], math.ceil((len(open_keys) - done) / at_once)
-        return key, rigs.run(lambda rig: Search(groups[key], rig, tools, budget.for_one_of(rounds)).run())
+        finding = rigs.run(lambda rig: Search(groups[key], rig, tools, budget.for_one_of(rounds)).run())
+        tools.progress.advance(_ACTIVITY)
+        return key, finding
 
     # These threads, unlike an executor's, do not hold up the exit after a failure or Ctrl-C.
     with ThreadPool(at_once) as threads:

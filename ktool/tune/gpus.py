@@ -130,4 +130,4 @@ class Rigs:
             if not self._expected:
                 self._free.put(error)
             elif not (self._is_closed or isinstance(error, DismissedError | NoGpuError)):
-                self._progress.announce(f"warning: {str(error).rstrip('.')}. The work goes on without it.")
+                self._progress.warn(f"{str(error).rstrip('.')}. The work goes on without it.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ktool.build.pool import BuildOptions, CompilePool
 from ktool.capture.script import Program
 from ktool.launches import Declared
-from ktool.progress import Progress
+from ktool.progress import Progress, tracked
 from ktool.store.journal import Journal
 from ktool.store.store import Store
 from ktool.targets import Target
@@ -39,7 +39,7 @@ def tune(
         if declarations:
             gpus = options.cluster or LocalGpus(crew, declarations, options.target, store, options.trial_timeout)
             tune_declared(declarations, crew, gpus, tools, options.budget, report)
-        for script in scripts:
+        for script in tracked(scripts, "Scripts", progress):
             tuning = ScriptTuning(script, crew, tools, options.trial_timeout, options.budget)
             tuning.run()
             known = {finding.winner.key for finding in report.findings if finding.winner}

@@ -1,11 +1,30 @@
 """What `ktool autotune` found."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ktool.build.plans import Plan
-from ktool.store.records import Artifact, Winner
+from ktool.store.records import Artifact, Problem, Winner
 from ktool.targets import Target
-from ktool.tune.search import Finding
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How a search ended."""
+
+    problem: Problem
+    device: str
+    title: str
+    winner: Winner | None = None
+    reused: bool = False  # the store had it already
+    error: str | None = None
+    dispute: str | None = None  # how its configs disagree
+    rejected: list[dict[str, Any]] = field(default_factory=list)
+    trials: int = 0
+
+    @classmethod
+    def reusing(cls, winner: Winner) -> "Finding":
+        return cls(winner.problem, winner.device, winner.kernel, winner, reused=True, rejected=winner.rejected)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from ktool.store.records import Artifact, Winner
 from ktool.targets import Target
 from ktool.tune.budget import Budget
 from ktool.tune.questions import Reuse, Tune
+from ktool.tune.results import Finding
 from ktool.tune.rig import NoRoomError, Rig
-from ktool.tune.search import Finding, Search, Tools
+from ktool.tune.search import Search, Tools
 from ktool.workers import Crew, Worker, WorkerLostError
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ktool.build.plans import Candidate, Plan
@@ -10,17 +10,19 @@ from ktool.build.pool import CompilePool
 from ktool.digests import digest
 from ktool.progress import Progress
 from ktool.store.journal import Journal
-from ktool.store.records import UNCHECKED, Binary, Problem, Winner, now
+from ktool.store.records import UNCHECKED, Binary, Winner, now
 from ktool.store.store import Store
 from ktool.tune.budget import UNLIMITED, Budget
 from ktool.tune.race import Timing, race
+from ktool.tune.results import Finding
 from ktool.tune.rig import Fault, Rig
 from ktool.tune.screening import Screening
 from ktool.tune.supply import Arrival, Supply
 from ktool.tune.trials import REFERENCE, tally
+from ktool.units import format_microseconds
 from ktool.variants import Config
 
-_ACTIVITY = "Tuning"
+_ACTIVITY = "Trials"
 _QUORUM = 3  # a budget does not end a search before this many configs can vote
 _SIZES_CONSULTED, _CONFIGS_BORROWED = 3, 2
 
@@ -36,24 +38,6 @@ class Tools:
     progress: Progress
     force: bool = False
     graphs: bool = False  # whether a script's compiled graphs are stored
-
-
-@dataclass(frozen=True)
-class Finding:
-    """How a search ended."""
-
-    problem: Problem
-    title: str
-    winner: Winner | None = None
-    reused: bool = False  # the store had it already
-    error: str | None = None
-    dispute: str | None = None  # how its configs disagree
-    rejected: list[dict[str, Any]] = field(default_factory=list)
-    trials: int = 0
-
-    @classmethod
-    def reusing(cls, winner: Winner) -> "Finding":
-        return cls(winner.problem, winner.kernel, winner, reused=True, rejected=winner.rejected)
 
 
 def search_digest(launches: Sequence[Planned]) -> str:
@@ -156,7 +140,10 @@ class Search:
             if built is None or built.reason:
                 self._rejected[candidate.name] = (built and built.reason) or candidate.refusal
             else:
-                screening.run(index, _likeness(candidate, built.binary))
+                screening.run(index, _likeness(candidate, built.binary), built.binary.resources)
+                trial = screening.trials[candidate.name]
+                outcome = trial.fault or format_microseconds(min(trial.samples, default=None)) or "checked"
+                progress.detail(f"trial: {self._launches[position][0].title} [{candidate.name}]: {outcome}")
             progress.advance(_ACTIVITY)
             left -= 1
         progress.advance(_ACTIVITY, left)
@@ -224,7 +211,13 @@ class Search:
     def _winner(self, best: int, checked: str, timings: Mapping[int, Timing]) -> Winner:
         plan = self._plan
         trials = [
-            {"config": plan.candidates[index].config, "time_us": round(timing.time, 3), "samples": len(timing.samples)}
+            {
+                "config": plan.candidates[index].config,
+                "time_us": round(timing.time, 3),
+                "spread_us": round(timing.spread, 3),
+                "samples": len(timing.samples),
+                "resources": self._screenings[0].trials[self._names[index]].resources,
+            }
             for index, timing in sorted(timings.items(), key=lambda item: item[1].time)
         ]
         return Winner(
@@ -254,5 +247,5 @@ class Search:
         for screening in () if self._cut_short else self._screenings:
             screening.forget()
         trials = sum(screening.performed for screening in self._screenings)
-        plan = self._plan
-        return Finding(plan.problem, plan.title, winner, False, error, self._dispute, self._rejections(), trials)
+        about = self._plan.problem, self._plan.target.device, self._plan.title
+        return Finding(*about, winner, False, error, self._dispute, self._rejections(), trials)

@@ -2,8 +2,10 @@
 
 Planning and compiling are real. A trial is made up: every config is right, and the largest BLOCK is the fastest.
 TEST_GPUS lists the machine's models, TEST_TRIALS names a log, and a trial waits until TEST_TRIAL_COMPANY GPUs are in it.
-The trial numbered TEST_HANG_AT_TRIAL hangs.
+The trial numbered TEST_HANG_AT_TRIAL hangs. TEST_TIMINGS names a file from record_timings.py, whose samples are replayed.
 """
+import itertools
+import json
 import os
 import time
 
@@ -14,6 +16,7 @@ def install(worker):
     from ktool.targets import parse_target
     from ktool.tune.rig import NoRoomError
     from ktool.tune.trials import Trial
+    from ktool.variants import format_values
 
     models = os.environ["TEST_GPUS"].split(",")
     visible = [int(index) for index in os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(models))))).split(",")]
@@ -33,6 +36,9 @@ def install(worker):
             if os.environ.get("TEST_FULL_GPU") == str(visible[0]):
                 raise NoRoomError("the GPU has too little free memory")
             self.space = Space(self._makers[launch]())
+            if recording := os.environ.get("TEST_TIMINGS"):
+                samples = json.load(open(recording))["microseconds"][self.space.launch.label]
+                self.samples = {name: itertools.cycle(times) for name, times in samples.items()}
 
         def attempt(self, method, *args):
             if method == "check":
@@ -44,6 +50,8 @@ def install(worker):
                     while len({line.split()[0] for line in open(log)}) < int(os.environ.get("TEST_TRIAL_COMPANY", 0)):
                         time.sleep(0.05)
                 return Trial(group=next(iter(args[2]), args[1]))
+            if method == "time" and "TEST_TIMINGS" in os.environ:
+                return {i: list(itertools.islice(self.samples[format_values(self.space.configs[i])], args[1])) for i in args[0]}
             if method == "time":
                 return {index: [1e4 / self.space.configs[index].get("BLOCK", index + 1)] * args[1] for index in args[0]}
             assert args[2]["cubin"].startswith(b"\x7fELF")
