@@ -2,10 +2,11 @@
 
 import pytest
 
+from ktool.dtypes import DTYPES
 from ktool.errors import InputError
 from ktool.inputs.expressions import evaluate
+from ktool.inputs.flags import split_commas
 from ktool.inputs.signature import read_signature
-from ktool.inputs.tensors import DTYPES
 from ktool.targets import parse_target
 from ktool.units import parse_duration, parse_size
 
@@ -104,3 +105,7 @@ def test_sizes_and_durations():
         for text in ("", "-1s", "1,5GB", "soon", "3 parsecs"):
             with pytest.raises(InputError):
                 parse(text)
+
+
+def test_a_shift_or_a_comparison_is_no_bracket():
+    assert split_commas("1<<10, 1<<12, max(1, 2), 3>2, 4") == ["1<<10", "1<<12", "max(1, 2)", "3>2", "4"]

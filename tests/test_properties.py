@@ -11,10 +11,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from records import PROBLEM, put_binary, put_winner, variant
 
 from ktool.devices import ARCHITECTURES
+from ktool.dtypes import DTYPES
 from ktool.errors import DamageError, InputError
 from ktool.inputs.expressions import evaluate
 from ktool.inputs.signature import read_signature
-from ktool.inputs.tensors import DTYPES, Tensor
+from ktool.inputs.tensors import Tensor
 from ktool.ship.merging import merge_store
 from ktool.store.entries import Selection, list_records
 from ktool.store.prune import Policy, prune

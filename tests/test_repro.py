@@ -87,7 +87,7 @@ def test_a_gluon_kernel(ktool):
             gl.store(x + gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])), 1.0)
     """
     flags = ["--arg", "x=fp32[128]", "-t", "sm_90", "--consumer", "jit", "--emit", "out"]
-    variants = ktool.compile(f"{ktool.write('k.py', kernel)}:fill", *flags)
+    variants = ktool.compile(f"{ktool.write('k.py', kernel)}:fill", *flags, code=1)
     assert_same_code(ktool, variants, reproduce(ktool, variants))
 
 
@@ -109,3 +109,19 @@ def test_what_a_served_program_compiles_has_its_grid_and_arguments(ktool):
     assert "'x': tensor(torch.float32, [992], [1], 8, 4000)" in script
     assert "'BLOCK': 256" in script
     assert "no key in" in ktool("repro", "ffffffff", code=2).err
+
+
+def test_no_config_of_a_kernel_that_cannot_be_written_down_gets_half_a_script(ktool):
+    kernel = """
+        import triton, triton.language as tl
+        class Settings:
+            def __init__(self): self.fill = 4
+        SETTINGS = Settings()
+        @triton.jit
+        def fill(x, BLOCK: tl.constexpr):
+            tl.store(x + tl.arange(0, BLOCK), SETTINGS.fill)
+    """
+    flags = ("--arg", "x=fp32[32]", "--config", "BLOCK=16,32", "-t", "sm_90", "--consumer", "jit")
+    first, second = ktool.compile(f"{ktool.write('fill.py', kernel)}:fill", *flags, code=1)
+    for variant in (first, second):
+        assert "cannot be written down" in ktool("repro", variant["key"], code=1).err

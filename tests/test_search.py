@@ -13,6 +13,7 @@ import pytest
 from conftest import DATA, WORKLOADS
 from records import PROBLEM, variant
 
+from ktool.build.narrowing import winners_of
 from ktool.build.plans import Candidate, Order, Plan
 from ktool.build.pool import Built
 from ktool.errors import InputError
@@ -252,3 +253,10 @@ def test_copies_of_a_trial_do_not_outvote_real_runs_that_disagree(tmp_path, monk
     monkeypatch.setattr(Replay, "check", differs_each_time)
     finding, _ = search(tmp_path, [[10.0]] * 4, space={"grids": [(4,)] * 4}, same_code=dict.fromkeys(range(4), 0))
     assert (finding.winner, finding.error[:28]) == (None, "no majority of its 4 configs")
+
+
+def test_winners_only_keeps_every_config_where_serving_has_no_winner(tmp_path):
+    samples, tuned, other = [[2.0], [1.0]], *(replace(PROBLEM, constants={"D": size}) for size in (64, 128))
+    search(tmp_path, samples, space={"problem": tuned})
+    plans = (winners_of(launches_of(samples, problem=problem)[0][0], Store(tmp_path)) for problem in (tuned, other))
+    assert [(len(plan.candidates), "no winner" in plan.note) for plan in plans] == [(1, False), (2, True)]

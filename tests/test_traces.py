@@ -9,7 +9,10 @@ import pytest
 import zstandard
 from conftest import TRACES, WORKLOADS, keys_by_kernel, recorded_keys
 
+from ktool.errors import InputError, KtoolError
 from ktool.traces.reading import read_traces
+from ktool.traces.tritonparse import Compilation
+from ktool.traces.tritonparse_arguments import example_arguments
 
 EXECUTION, LOG, RUNNABLE, FOLDER = (
     TRACES / name for name in ("execution_trace.json", "tritonparse.ndjson", "fx_graph_runnable.py", "inductor_cache")
@@ -177,3 +180,19 @@ def test_an_incomplete_trace_says_what_to_switch_on(ktool):
     assert "Unpack it" in refusal("compile", ktool.write("cache.tgz", ""), "-t", "90")
     assert "needs a GPU" in ktool("autotune", EXECUTION, code=4, CUDA_VISIBLE_DEVICES="").err
     assert not ktool.store.exists()
+
+
+def test_a_script_that_reads_a_timeline_is_no_timeline(ktool):
+    assert read_traces(ktool.write("profile.py", 'events = json.load(file)["traceEvents"]')) == []
+    with pytest.raises(InputError, match="timeline"):
+        read_traces(ktool.write("profile.json", ' {"traceEvents": []}'))
+
+
+def test_every_pointer_in_a_logs_ir_has_a_dtype_or_a_reason():
+    def argument(kind):
+        return example_arguments(Compilation({}, f"tt.func public @k(%x: !tt.ptr<{kind}> {{}}) attributes"), ["x"])["x"]
+
+    known = {"f8E4M3FNUZ": "float8_e4m3fnuz", "f8E5M2FNUZ": "float8_e5m2fnuz", "i1": "bool", "i8": "int8"}
+    assert {kind: argument(kind).dtype for kind in known} == known
+    with pytest.raises(KtoolError, match="no dtype for `x`"):
+        argument("f4E2M1FN")

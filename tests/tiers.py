@@ -15,7 +15,7 @@ crowd::  disks::a_served_program_on_a_network*EBUSY  disks::a_served_program_on_
 everyday_input::a_long_trace*json]  hooks::hooks_get  install::inductor_loads  install::binaries_that
 interpret::a_config_that_crashes  kills::a_signal*[2]  kills::a_kill*[1]  layers::building
 lock::a_kernel_that_has_moved  lock::tuning_again  lock::another_gpu  lock::a_winner_is_one  lock::a_script
-page::autotune_and  packaging::an_install  terminal::a_terminal_gets_bars
+script_tuning::  page::autotune_and  packaging::an_install  terminal::a_terminal_gets_bars
 misses::what_is_never_lent  misses::the_other_consumer  ray::  remotes::s3_  remotes::two_pushes  remotes::google
 remotes::http_retries  repro::every_case*[sm_90-jit]  repro::a_gluon  serve::verdicts  serve::a_winner_outside
 serve::a_winner_is_not_served_to_other  spreading::shards_share  spreading::searches  spreading::a_gpu_that_is_full

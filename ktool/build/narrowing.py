@@ -45,7 +45,9 @@ def winners_of(plan: Plan, store: Store) -> Plan:
         if (winner.key, winner.target) == (problem.key_on(winner.device), target.name)
         and (target.any_model or winner.device == target.device)
     ]
-    narrowed = plan.only(*(winner.config for winner in winners))
+    # A process shares a choice among constexpr arguments that the key leaves out, but the store serves only its own.
+    is_served = any(winner.problem.constants == problem.constants for winner in winners)
+    narrowed = plan.only(*(winner.config for winner in winners if is_served))
     if narrowed.candidates or len(plan.candidates) == 1:
         return narrowed if narrowed.candidates else plan
     device = target.name if target.any_model else target.device

@@ -62,6 +62,11 @@ def autotuners(kernel: Any) -> list[Any]:
     return [layer for layer in layers(kernel) if isinstance(layer, Autotuner)]
 
 
+def own_configs(kernel: Any) -> list[Any]:
+    """Empty if it has no autotuner."""
+    return [config for autotuner in autotuners(kernel) for config in autotuner.configs]
+
+
 def heuristic_names(kernel: Any) -> set[str]:
     return {name for layer in layers(kernel) if isinstance(layer, Heuristics) for name in layer.values}
 

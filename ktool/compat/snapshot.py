@@ -5,12 +5,14 @@ A recording needs this for a kernel that cannot be imported: one in a script, in
 
 import ast
 import collections
+import contextlib
 import enum
 import importlib
 import inspect
 import linecache
 import textwrap
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -90,6 +92,20 @@ class Writer:
         members = {item.name: self.value(item.value) for item in kind}
         return {"enum": kind.__name__, "members": members, "base": base, "member": member}
 
+    @contextlib.contextmanager
+    def _opened(self, value: Any) -> Iterator[None]:
+        """While `value` is being written, since it may lead back to itself."""
+        finished = len(self.functions)
+        self._open.add(id(value))
+        try:
+            yield
+        except Exception:
+            for name in list(self.functions)[finished:]:  # they may refer to it
+                del self.functions[name]
+            raise
+        finally:
+            self._open.remove(id(value))
+
     def _namespace(self, value: Any) -> Any:
         is_module = isinstance(value, types.ModuleType)
         module = value.__name__ if is_module else getattr(value, "__module__", None)
@@ -98,17 +114,15 @@ class Writer:
         is_plain_class = type(value) is type and not issubclass(value, tuple) and not hasattr(value, "hash_attrs")
         if not (is_module or is_plain_class) or id(value) in self._open:
             raise KtoolError(f"it uses {getattr(value, '__name__', None) or repr(value)}, which cannot be written down")
-        self._open.add(id(value))
-        attributes = {name: self.value(item) for name, item in self._closure.attributes_of(value).items()}
-        self._open.remove(id(value))
+        with self._opened(value):
+            attributes = {name: self.value(item) for name, item in self._closure.attributes_of(value).items()}
         return {"module" if is_module else "class": value.__name__, "attributes": attributes}
 
     def _function(self, function: Any) -> str:
         name = f"{function.__name__}-{digest(Closure(function).source, function.starting_line_number)[:12]}"
         if name not in self.functions and id(function) not in self._open:
-            self._open.add(id(function))
-            scope = {variable: self.value(item) for variable, item in scope_of(function).items()}
-            self._open.remove(id(function))
+            with self._opened(function):
+                scope = {variable: self.value(item) for variable, item in scope_of(function).items()}
             is_jit = isinstance(function, JITFunction)
             self.functions[name] = {
                 "source": function.src,
@@ -132,9 +146,10 @@ class Writer:
         if name not in self.functions and id(function) not in self._open:
             source, visible = textwrap.dedent(inspect.getsource(inner)), inspect.getclosurevars(inner).nonlocals
             visible = inner.__globals__ | dict(visible)
-            self._open.add(id(function))
-            scope = {variable: self.value(visible[variable]) for variable in names_read(source) if variable in visible}
-            self._open.remove(id(function))
+            with self._opened(function):
+                scope = {
+                    variable: self.value(visible[variable]) for variable in names_read(source) if variable in visible
+                }
             place = {"file": Path(inner.__code__.co_filename).name, "line": inner.__code__.co_firstlineno}
             home = {"module": inner.__module__, "is_closure": bool(inner.__closure__), "decorator_lines": 0}
             self.functions[name] = {"source": source, **place, **home, "is_python": True, "scope": scope}

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ktool.dtypes import dtype_called
 from ktool.errors import InputError, reading, suggest
 from ktool.inputs import expressions
-from ktool.inputs.tensors import dtype_called
 from ktool.launches import Launch
 from ktool.targets import Target
 

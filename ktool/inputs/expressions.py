@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ktool.dtypes import DTYPES, DType
 from ktool.errors import InputError, suggest
-from ktool.inputs.tensors import DTYPES, Descriptor, DType, Tensor
+from ktool.inputs.tensors import Descriptor, Tensor
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50

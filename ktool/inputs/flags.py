@@ -41,7 +41,7 @@ def split_commas(text: str) -> list[str]:
     """Split at the commas that are outside brackets."""
     parts, depth = [""], 0
     for character in text:
-        depth += (character in "([<") - (character in ")]>")
+        depth += (character in "([") - (character in ")]")
         if character == "," and depth <= 0:
             parts.append("")
         else:

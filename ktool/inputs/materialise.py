@@ -8,10 +8,11 @@ import torch
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from ktool.dtypes import DType
 from ktool.errors import InputError, reading
 from ktool.inputs.expressions import FunctionName
 from ktool.inputs.loading import load
-from ktool.inputs.tensors import Buffer, Descriptor, DType, Tensor
+from ktool.inputs.tensors import Buffer, Descriptor, Tensor
 
 # Small enough to be a safe index into most things, and varied enough to show a wrong result.
 _DEFAULT_INTEGERS = (0, 8)

@@ -1,41 +1,11 @@
 """Tensors as a manifest describes them."""
 
 import math
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ktool.dtypes import DType
 from ktool.errors import InputError
-
-
-@dataclass(frozen=True)
-class DType:
-    short: str
-    torch: str
-    triton: str
-
-    @property
-    def is_float(self) -> bool:
-        return "float" in self.torch
-
-
-_DTYPES = [
-    *(DType(f"fp{bits}", f"float{bits}", f"float{bits}") for bits in (16, 32, 64)),
-    DType("bf16", "bfloat16", "bfloat16"),
-    DType("fp8e4nv", "float8_e4m3fn", "float8e4nv"),
-    DType("fp8e5", "float8_e5m2", "float8e5"),
-    DType("fp8e4b8", "float8_e4m3fnuz", "float8e4b8"),
-    DType("fp8e5b16", "float8_e5m2fnuz", "float8e5b16"),
-    *(DType(f"i{bits}", f"int{bits}", f"int{bits}") for bits in (8, 16, 32, 64)),
-    *(DType(f"u{bits}", f"uint{bits}", f"uint{bits}") for bits in (8, 16, 32, 64)),
-    DType("i1", "bool", "int1"),
-]
-DTYPES = {name: dtype for dtype in _DTYPES for name in astuple(dtype)}
-_ALIASES = {"half": "fp16", "float": "fp32", "double": "fp64", "int": "i32", "long": "i64", "u1": "i1"}
-DTYPES |= {alias: DTYPES[name] for alias, name in _ALIASES.items()}
-
-
-def dtype_called(name: str) -> DType | None:
-    return DTYPES.get(name.removeprefix("tl.").removeprefix("torch."))
 
 
 @dataclass(frozen=True, eq=False)

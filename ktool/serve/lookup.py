@@ -14,13 +14,15 @@ from ktool.serve import report
 from ktool.serve.problems import problem_of
 from ktool.settings import LAYERS_VARIABLE, STORE_VARIABLE
 from ktool.store.opening import open_store
-from ktool.store.records import UNCHECKED, Winner
+from ktool.store.records import Winner
 
 
 @hide_from_dynamo
 def best_config(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
     if not kernels.is_kernel(kernel):
-        raise InputError(f"best_config takes a Triton kernel, not a {type(kernel).__name__}.")
+        raise InputError(
+            f"best_config takes a Triton kernel, not a {type(kernel).__name__}. Pass what has @triton.jit."
+        )
     place = os.environ.get(STORE_VARIABLE), os.environ.get(LAYERS_VARIABLE)
     winners = _winners_of(kernel, current_device()[1], place) if has_gpu() else []
     if not winners:
@@ -43,11 +45,13 @@ def best_config(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 
 @functools.cache
 def _winners_of(kernel: Any, device: str, place: object) -> list[Winner]:
-    """Read once for each `place` of the store, since this is called on every launch. Checked winners come first."""
+    """Read once for each `place` of the store, since this is called on every launch."""
     with report.harmless(f"look up the winners of {kernels.kernel_name(kernel)}"):
         store, problem = open_store(), problem_of(kernel, {})
         winners = [w for w in store.winners(problem.kernel) if (w.problem.source, w.device) == (problem.source, device)]
+        if own := list(map(kernels.config_values, kernels.own_configs(kernel))):
+            winners = [winner for winner in winners if winner.declared or winner.config in own]
         for winner in winners:
             store.touch(winner)
-        return sorted(winners, key=lambda winner: winner.checked == UNCHECKED)
+        return sorted(winners, key=lambda winner: winner.rank_for(problem))
     return []

@@ -14,7 +14,7 @@ from ktool.serve.host_modules import best_module
 from ktool.serve.reasons import toolchain_differences
 from ktool.ship import installing
 from ktool.ship.installing import Installed
-from ktool.store.records import GRAPH, MODULE, SOURCE, TIMING, UNCHECKED, Artifact, Binary, Record, Winner
+from ktool.store.records import GRAPH, MODULE, SOURCE, TIMING, Artifact, Binary, Record, Winner
 from ktool.store.store import Store
 from ktool.targets import Target
 from ktool.variants import INDUCTOR, JIT
@@ -75,7 +75,7 @@ class Installer:
 
     def _put_winner(self, rivals: list[Winner]) -> None:
         """They differ in how they were found, or in constexpr arguments, which Triton's file does not tell apart."""
-        preferred = sorted(rivals, key=lambda winner: (winner.checked != UNCHECKED, bool(winner.trials)))
+        preferred = sorted(rivals, key=lambda winner: winner.rank_for(winner.problem), reverse=True)
         rivals = list({repr(winner.problem.constants): winner for winner in preferred}.values())
         winner = rivals[0]
         if any(rival.config != winner.config for rival in rivals):

@@ -146,6 +146,10 @@ class Winner:
         """What its binary needs. Only a search notes that."""
         return next((trial.get("resources", {}) for trial in self.trials if trial["config"] == self.config), {})
 
+    def rank_for(self, problem: Problem) -> tuple[int, ...]:
+        """Among winners for one call the lowest goes first: checked, searched, from this config list, and latest."""
+        return self.checked == UNCHECKED, not self.trials, self.problem.space != problem.space, -self.measured
+
     def supersedes(self, other: "Winner") -> bool:
         """Whether one that a stock run left under the same key has no more use.
 

@@ -98,9 +98,7 @@ class Store:
                 yield (first := record)
         under_key = self.winners(problem.kernel, problem.key_on(device))
         found = (winner for winner in under_key if winner.problem.constants == problem.constants and winner != first)
-        yield from sorted(
-            found, key=lambda w: (w.checked == UNCHECKED, not w.trials, w.problem.space != problem.space, -w.measured)
-        )
+        yield from sorted(found, key=lambda winner: winner.rank_for(problem))
 
     def resources_of(self, winner: Winner) -> dict[str, int]:
         """A winner from a lock file or a stock run has none of its own, so it gets the most that its builds need."""

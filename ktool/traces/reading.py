@@ -28,7 +28,7 @@ def _read_file(path: Path) -> Trace | None:
         return read_tritonparse(path, [(path, lines_of(path))])
     if is_execution_trace(start):
         return read_execution_trace(path, pieces_of(path))
-    if b'"traceEvents"' in start or b'"schemaVersion"' in start:
+    if start.lstrip().startswith(b"{") and (b'"traceEvents"' in start or b'"schemaVersion"' in start):
         raise InputError(f"{path}: a profiler's timeline has no kernel sources. Record an execution trace instead.")
     text = read_text(path)
     if is_runnable_graph(text):

@@ -7,12 +7,10 @@ from typing import Any
 
 import triton.language as tl
 
+from ktool.dtypes import dtype_called, spelled_for_signature
 from ktool.errors import KtoolError
 from ktool.traces.arguments import DescriptorSpec, TensorSpec
 from ktool.traces.tritonparse import Compilation
-
-_IR_TYPES = {"f16": "fp16", "f32": "fp32", "f64": "fp64", "f8E4M3FN": "fp8e4nv", "f8E5M2": "fp8e5", "i1": "u1"}
-_TORCH_TYPES = {"u1": "bool", "bf16": "bfloat16", "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
 
 
 def launch_arguments(launch: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +44,7 @@ def signature_of(compilation: Compilation, parameters: Sequence[str]) -> dict[st
     """Each parameter's type, as Triton spells it. The IR has those that are not constants."""
     header = re.search(r"tt\.func public @\w+\((.*)\) attributes", compilation.ttir)
     found = re.findall(r"%[\w.]+: (!tt\.ptr<)?([^\s,>]+)", header[1]) if header else []
-    types = [f"{'*' * bool(pointer)}{_IR_TYPES.get(kind, kind)}" for pointer, kind in found]
+    types = [f"{'*' * bool(pointer)}{spelled_for_signature(kind)}" for pointer, kind in found]
     variable = [name for index, name in enumerate(parameters) if (index,) not in compilation.constants]
     if not header or len(types) != len(variable) or any("!" in kind for kind in types):
         raise KtoolError("the log has neither a launch of it nor IR that shows its signature")
@@ -70,8 +68,9 @@ def example_arguments(compilation: Compilation, parameters: Sequence[str]) -> di
         if kind == "constexpr":
             arguments[name] = constants[index,]
         elif kind.startswith("*"):
-            dtype = _TORCH_TYPES.get(kind[1:]) or kind[1:].replace("fp", "float").replace("i", "int")
-            arguments[name] = TensorSpec(dtype, (1,), (1,), 0 if is_divisible else 1, name)
+            if not (dtype := dtype_called(kind[1:])):
+                raise KtoolError(f"torch has no dtype for `{name}`, which is a {kind}")
+            arguments[name] = TensorSpec(dtype.torch, (1,), (1,), 0 if is_divisible else 1, name)
         elif kind.startswith("i"):
             arguments[name] = (1 << 32 if kind == "i64" else 16) + (not is_divisible)
         else:

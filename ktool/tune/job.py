@@ -8,6 +8,7 @@ from ktool.capture.script import Program
 from ktool.launches import Declared
 from ktool.progress import Progress, tracked
 from ktool.store.journal import Journal
+from ktool.store.layer import name_of
 from ktool.store.store import Store
 from ktool.targets import Target
 from ktool.tune.budget import UNLIMITED, Budget
@@ -42,8 +43,8 @@ def tune(
         for script in tracked(scripts, "Scripts", progress):
             tuning = ScriptTuning(script, crew, tools, options.trial_timeout, options.budget)
             tuning.run()
-            known = {finding.winner.key for finding in report.findings if finding.winner}
-            report.findings += [finding for key, finding in tuning.findings.items() if key not in known]
+            known = {name_of(finding.winner) for finding in report.findings if finding.winner}
+            report.findings += [finding for name, finding in tuning.findings.items() if name not in known]
             report.used += [Used(script, choice) for choice in tuning.choices]
             report.devices |= tuning.devices
             report.notes += tuning.notes

@@ -7,6 +7,7 @@ from ktool.capture.script import Program
 from ktool.errors import KtoolError
 from ktool.serve.report import EVENTS_VARIABLE, HOST_BUILD, choices_used, read_report
 from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
+from ktool.store.layer import name_of, winner_name
 from ktool.store.records import Artifact, Winner
 from ktool.targets import Target
 from ktool.tune.budget import Budget
@@ -19,7 +20,7 @@ from ktool.workers import Crew, Worker, WorkerLostError
 
 class ScriptTuning:
     def __init__(self, script: Program, crew: Crew, tools: Tools, trial_timeout: float, budget: Budget) -> None:
-        self.findings: dict[str, Finding] = {}
+        self.findings: dict[str, Finding] = {}  # by the winner's name in the store
         self.notes: list[str] = []
         self.devices: dict[str, Target] = {}
         self.choices: list[Winner | Artifact] = []  # those of a search, and Inductor's timings
@@ -47,11 +48,11 @@ class ScriptTuning:
         report = read_report(self._events)
         self.compiled, self.trials = report.compiled, report.trials
         self.notes += [warning for warning in report.warnings if not warning.startswith(HOST_BUILD)]
-        for served in report.winners_served:
-            for winner in filter(lambda w: w.search, self._tools.store.winners(served["kernel"], served["key"])):
-                self.findings.setdefault(winner.key, Finding.reusing(winner))
         used = map(self._tools.store.record, choices_used(self._events))
         self.choices = [c for c in used if isinstance(c, Artifact) or (isinstance(c, Winner) and c.trials)]
+        for choice in self.choices:
+            if isinstance(choice, Winner) and choice.search:
+                self.findings.setdefault(name_of(choice), Finding.reusing(choice))
         self._script.require({*report.kernels, *(finding.problem.kernel for finding in self.findings.values())})
         if not self.findings:
             self.notes.append(f"{self._script} launched no kernel with several configs.")
@@ -61,7 +62,7 @@ class ScriptTuning:
             self._tools.pool.submit(() if self._budget else question.orders)
             return None
         if isinstance(question, Reuse):
-            self.findings.setdefault(question.winner.key, Finding.reusing(question.winner))
+            self.findings.setdefault(name_of(question.winner), Finding.reusing(question.winner))
             return None
         try:
             return self._search(question)
@@ -86,7 +87,7 @@ class ScriptTuning:
         # How many launches are still to come is unknown, so each search may use half of the time that is left.
         budget = self._budget.for_one_of(2)
         finding = Search([(plan, question.parcel)], rig, self._tools, budget, settle_disputes=True).run()
-        self.findings[plan.problem.key_on(plan.target.device)] = finding
+        self.findings[winner_name(plan.problem, plan.target.device, was_searched=True)] = finding
         if finding.error:
             raise KtoolError(f"{plan.title} has no winner, so {self._script} cannot go on: {finding.error}.")
         return finding.winner

@@ -27,6 +27,7 @@ from ktool.serve.environment import serve_children, serving_variables
 from ktool.serve.mode import use
 from ktool.serve.tuners import TunerServer, stands
 from ktool.serve.winners import WinnerServer, first_allowed, problem_for
+from ktool.store.layer import name_of
 from ktool.store.opening import Folders
 from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
@@ -117,7 +118,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
     def _standing(self, problem: Problem) -> list[Winner]:
         """One from another config list has not been raced against all of this one."""
         stored = (w for w in self._store.winners_for(problem, current_device()[1]) if w.problem.space == problem.space)
-        return [winner for winner in stored if winner.key in self._settled or stands(winner)]
+        return [winner for winner in stored if name_of(winner) in self._settled or stands(winner)]
 
     def _tune(self, call: TuningCall) -> Choice | None:
         space = Space(Launch(call.autotuner, "", call.arguments, call.grid, checks=self._script.checks))
@@ -150,7 +151,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         self.bench = self._subject = None
         if winner:
             use(self._store, winner)
-            self._settled.add(winner.key)
+            self._settled.add(name_of(winner))
         return winner
 
 

@@ -1,7 +1,8 @@
-"""Lets `ktool autotune` run on declared kernels where there is no GPU. tests/data/pretending puts it in place.
+"""Lets `ktool autotune` run where there is no GPU. tests/data/pretending puts it in place.
 
 Planning and compiling are real. A trial is made up: every config is right, and the largest BLOCK is the fastest.
 TEST_GPUS lists the machine's models, TEST_TRIALS names a log, and a trial waits until TEST_TRIAL_COMPANY GPUs are in it.
+A script has to import no_gpu; its launches cannot be sent away, and their last config is the fastest.
 The trial numbered TEST_HANG_AT_TRIAL hangs. TEST_TIMINGS names a file from record_timings.py, whose samples are replayed.
 """
 import itertools
@@ -13,6 +14,7 @@ import time
 def install(worker):
     from ktool.build.space import Space
     from ktool.compat.standin import stand_in_for
+    from ktool.errors import KtoolError
     from ktool.targets import parse_target
     from ktool.tune.rig import NoRoomError
     from ktool.tune.trials import Trial
@@ -58,3 +60,16 @@ def install(worker):
             return None
 
     worker.GpuWorker = Pretender
+
+    def attempt(self, method, *args):
+        if method == "check":
+            return Trial(group=next(iter(args[2]), args[1]))
+        return {index: [1e4 / (index + 1)] * args[1] for index in args[0]} if method == "time" else None
+
+    def set_up(self, subject):
+        if isinstance(self, worker.ParcelWorker):
+            raise KtoolError("there is no GPU")
+
+    worker.BenchHost.attempt, worker.BenchHost.set_up = attempt, set_up
+    worker.ParcelWorker.__init__ = worker.ParcelWorker.warm_up = lambda *args: None
+    worker.require_gpu = lambda: parse_target(models[visible[0]])

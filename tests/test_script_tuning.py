@@ -1,0 +1,37 @@
+"""`ktool autotune` on a script, with made-up trials. tests/gpu has the real ones."""
+
+from conftest import NOTHING, PROGRAMS, counts
+
+TWO_AUTOTUNERS = """
+    import json, ktool, no_gpu, torch, triton, tuned
+    x = torch.empty(1024)
+    tuners = [
+        triton.autotune([triton.Config({"BLOCK": block}) for block in blocks], key=["n"])(tuned.scale.fn)
+        for blocks in ((16, 32), (64, 128))
+    ]
+    for tuner in tuners:
+        tuned.launch(tuner, x, x)
+    print(json.dumps([ktool.best_config(tuner, n=1024)["BLOCK"] for tuner in tuners]))
+"""
+
+
+def tune(ktool, *args):
+    winners = ktool.pretend()("autotune", "--json", *args).json["winners"]
+    return [(winner["config"], winner["status"]) for winner in winners]
+
+
+def test_two_autotuners_of_one_function_each_have_their_own_winner(ktool):
+    script = ktool.write("two.py", TWO_AUTOTUNERS)
+    ktool.serve(script)  # which leaves unchecked winners
+    for flags, status in (([], "tuned"), ([], "cached"), (["--force"], "tuned")):
+        found = tune(ktool, script, *flags)
+        assert [(config["BLOCK"], how) for config, how in found] == [(32, status), (128, status)]
+    served = ktool.serve(script)
+    assert (served.json, counts(served)) == ([32, 128], NOTHING)
+
+
+def test_a_kernel_of_inductors_is_searched_once(ktool):
+    program = (PROGRAMS / "inductor_rank.py", "--", "cuda:0", "plain")
+    first = tune(ktool, *program)
+    assert {status for _, status in first} == {"tuned"}
+    assert tune(ktool, *program) == [(config, "cached") for config, _ in first]
