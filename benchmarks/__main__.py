@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import compiling, scale, searching, starting, stopping, tuning
-from ktool.build.native import native_target
+from ktool.build.probe import native_target
 from ktool.errors import NoGpuError
 
 ANYWHERE = {

@@ -31,7 +31,7 @@ def read_manifest_table(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: this is not valid TOML: {error}.") from None
+        raise InputError(f"{path}: this is not valid TOML: {error}. Mend that line.") from None
     tools = table.get("tool")
     if isinstance(tools, dict) and isinstance(tools.get("ktool"), dict):
         return dict(tools["ktool"])

@@ -1,7 +1,7 @@
 """Targets: an architecture and the device profile that goes with it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from ktool.devices import ARCHITECTURES, MODELS, Model
@@ -45,6 +45,14 @@ class Target:
     @property
     def capability(self) -> tuple[int, int]:
         return divmod(int(self.name[3:] if self.backend == "cuda" else self.name[3:-1]), 10)
+
+    def limits_exceeded_by(self, needs: Mapping[str, int]) -> dict[str, int]:
+        limits = {
+            "shared_memory": self.shared_memory,
+            "threads": self.threads_per_block,
+            "tensor_memory": self.tensor_memory,
+        }
+        return {name: limit for name, limit in limits.items() if limit is not None and needs.get(name, 0) > limit}
 
     def includes(self, gpu: "Target") -> bool:
         return gpu.name == self.name and (self.any_model or gpu.device == self.device)

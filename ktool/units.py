@@ -53,8 +53,8 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def some_of(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def some_of(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    return separator.join([*names[:most], *[f"and {len(names) - most:,} more"] * (len(names) > most)])
 
 
 def format_kib(size: int) -> str:

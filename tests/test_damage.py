@@ -11,11 +11,11 @@ import pytest
 from conftest import DATA, PROGRAMS
 from records import put_binary
 
+from ktool.serve.copies import find_copies, verify_copies
 from ktool.serve.environment import BOOT_FOLDER
-from ktool.store.copies import find_copies
 from ktool.store.journal import Journal
 from ktool.store.store import Store
-from ktool.store.verify import verify, verify_copies
+from ktool.store.verify import verify
 
 
 def change_a_byte(path, position=None):

@@ -51,14 +51,14 @@ def test_inductor_loads_only_the_installed_best_config(ktool):
     pick = f"""
 import no_gpu
 from ktool.compat import inductor_modules, inductor_tuners
-from ktool.serve.problems import tuners_problem
+from ktool.rules.problems import problem_of_module
 from ktool.store.opening import open_store
 from ktool.store.records import Winner
 store = open_store()
 (source,) = store.artifacts("source", {source["kernel"]!r}, {source["key"]!r})
 tuner = inductor_modules.load_kernel(store.read_blob(source.content).decode())
 config = inductor_tuners.config_values(tuner.configs[-1])
-store.put_winner(Winner(tuners_problem(tuner), "sm_90", no_gpu.GPU.name, config, "agreement", 1.0, 0.0))
+store.put_winner(Winner(problem_of_module(tuner), "sm_90", no_gpu.GPU.name, config, "agreement", 1.0, 0.0))
 """
     ktool.execute(sys.executable, "-c", pick)
     installed = install(ktool)

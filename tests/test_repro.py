@@ -87,7 +87,7 @@ def test_a_gluon_kernel(ktool):
             gl.store(x + gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])), 1.0)
     """
     flags = ["--arg", "x=fp32[128]", "-t", "sm_90", "--consumer", "jit", "--emit", "out"]
-    variants = ktool.compile(f"{ktool.write('k.py', kernel)}:fill", *flags, code=1)
+    variants = ktool.compile(f"{ktool.write('k.py', kernel)}:fill", *flags)
     assert_same_code(ktool, variants, reproduce(ktool, variants))
 
 

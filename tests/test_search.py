@@ -24,7 +24,7 @@ from ktool.targets import parse_target
 from ktool.tune.budget import UNLIMITED, Budget
 from ktool.tune.race import race
 from ktool.tune.rig import Fault
-from ktool.tune.search import Search, Tools, settled_winner
+from ktool.tune.search import PlannedLaunch, Search, Tools, settled_winner
 from ktool.tune.trials import Trial
 from ktool.variants import format_values
 
@@ -85,7 +85,7 @@ def launches_of(samples, count=1, configs=None, problem=PROBLEM, grids=None):
     orders = (Order(variant(n), config, H100, str(n), b"", {}) for n, config in enumerate(configs))
     candidates = [Candidate(order.config, order, grid=grid) for order, grid in zip(orders, grids, strict=True)]
     plan = Plan(problem, "n=1024", H100, "jit", candidates)
-    return [(replace(plan, setup=str(position)), position) for position in range(count)]
+    return [PlannedLaunch(replace(plan, setup=str(position)), position) for position in range(count)]
 
 
 def search(folder, samples, count=1, budget=UNLIMITED, force=False, space=None, **behaviour):

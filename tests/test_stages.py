@@ -167,7 +167,7 @@ def test_a_busy_journal_drops_a_write_and_raises_nothing(ktool):
     ktool.write("k.py", SCALE)
     ktool.compile(f"{ktool.folder / 'k.py'}:count_warps", *ON_X, "-t", "sm_80", "--consumer", "jit")
     journal = Journal(Store(ktool.store))
-    assert len(journal) == 1
+    assert journal.count() == 1
     with contextlib.closing(sqlite3.connect(ktool.store / "work/cache.db")) as other_process:
         other_process.execute("BEGIN IMMEDIATE")
         journal.put("key", "value")

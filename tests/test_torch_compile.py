@@ -156,7 +156,7 @@ def test_autotune_checks_a_descent_on_outputs_that_inductor_has_not_filled(ktool
         import contextlib, json, runpy, sys, triton
         from ktool.serve.activation import activate
         from ktool.serve.tuners import TunerServer
-        from ktool.tune.compiled import outputs_restored
+        from ktool.tune.inductor import outputs_restored
         class Keeper(TunerServer):
             def before_pick(self, tuner, args):
                 args[0].zero_()

@@ -15,6 +15,7 @@ crowd::  disks::a_served_program_on_a_network*EBUSY  disks::a_served_program_on_
 everyday_input::a_long_trace*json]  hooks::hooks_get  install::inductor_loads  install::binaries_that
 interpret::a_config_that_crashes  kills::a_signal*[2]  kills::a_kill*[1]  layers::building
 lock::a_kernel_that_has_moved  lock::tuning_again  lock::another_gpu  lock::a_winner_is_one  lock::a_script
+docs::the_commands_run  docs::the_readmes
 script_tuning::  page::autotune_and  packaging::an_install  terminal::a_terminal_gets_bars
 misses::what_is_never_lent  misses::the_other_consumer  ray::  remotes::s3_  remotes::two_pushes  remotes::google
 remotes::http_retries  repro::every_case*[sm_90-jit]  repro::a_gluon  serve::verdicts  serve::a_winner_outside

@@ -6,17 +6,19 @@ import pickle
 from typing import Any
 
 from ktool.build.plans import Compiled, Duplicate, Order, Shown
-from ktool.compat import binaries, diagnosis, listeners
+from ktool.compat import binaries, compile_errors, diagnosis, listeners
+from ktool.compat.intercepting import request_made_by
 from ktool.compat.pipeline import FrontEnd, Pipeline, is_ordinary
-from ktool.compat.requests import Request, request_made_by, toolchain_for, triton_build
+from ktool.compat.requests import Request
 from ktool.compat.standin import adopt_environment, gpu_target, stand_in_for
+from ktool.compat.toolchain import toolchain_for, triton_build
 from ktool.compat.variables import is_compiler_setting
 from ktool.digests import digest
 from ktool.errors import ForeignBuildError, describe
-from ktool.serve.judging import judge
-from ktool.serve.reasons import toolchain_differences
+from ktool.rules.judging import judge
+from ktool.rules.reasons import toolchain_differences
 from ktool.store.records import FAILED, Binary, Verdict
-from ktool.workers import ask_parent, in_a_fork, own_output
+from ktool.worker_side import ask_parent, in_a_fork, own_output
 
 _FRONT_ENDS_KEPT = 32
 
@@ -83,7 +85,7 @@ def _compile_whole(order: Order, request: Request) -> Compiled:
     files: dict[str, bytes] = {}
     try:
         with listeners.timing() as times:
-            binaries.compile_afresh(request.source, request.backend.target, vars(request.options), files)
+            binaries.compile_afresh(request, files)
     except Exception as error:
         return _refusal(order, request, error, files)
     shown = Shown(files, pickle.dumps(times[0])) if order.is_watched else None
@@ -92,14 +94,12 @@ def _compile_whole(order: Order, request: Request) -> Compiled:
 
 def _refusal(order: Order, request: Request, error: Exception, files: dict[str, bytes]) -> Compiled:
     reason = diagnosis.explain(error, own_output(), files, request.closure.functions)
-    if binaries.is_front_end_error(error) and (
-        blame := diagnosis.blame_specialisation(request.source, request.backend.target, vars(request.options))
-    ):
+    if compile_errors.is_front_end_error(error) and (blame := diagnosis.blame_specialisation(request)):
         reason = f"{reason.rstrip('.')}. {blame}"
     return _failure(order, reason, error)
 
 
 def _failure(order: Order, reason: str, error: Any = None) -> Compiled:
-    name, message = (type(error).__name__, binaries.error_text(error)) if error else ("", "")
+    name, message = (type(error).__name__, compile_errors.error_text(error)) if error else ("", "")
     binary = Binary(order.variant, order.config, Verdict(FAILED, order.in_users_terms(reason), name, message))
-    return Compiled(binary, {}, will_repeat=bool(error) and binaries.will_repeat(error))
+    return Compiled(binary, {}, will_repeat=bool(error) and compile_errors.will_repeat(error))

@@ -1,20 +1,12 @@
 """Writing stored variants out as ordinary files."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ktool.errors import InputError
 from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.variants import SHORT_KEY
-
-
-def check_emit_folder(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"--emit {folder}: {nearest} is not a folder that can be written to. Choose another.")
 
 
 def emit(store: Store, binaries: Iterable[Binary], folder: Path) -> None:

@@ -3,20 +3,21 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ktool.build.narrowing import WHOLE, Shard, winners_of
-from ktool.build.plans import Ahead, Candidate, Messages, Needs, Order, Plan, Planning, Shown
-from ktool.build.pool import CACHED, BuildOptions, Built, CompilePool
+from ktool.build.plans import Ahead, Messages, Needs, Order, Plan, Planning, Shown
+from ktool.build.pool import BuildOptions, Built, CompilePool
+from ktool.build.results import BuildReport, collect
 from ktool.errors import KtoolError
 from ktool.launches import Declared
 from ktool.progress import Progress
-from ktool.store.records import FAILED, SOURCE, Artifact
+from ktool.store.records import SOURCE, Artifact
 from ktool.store.store import Store
 from ktool.targets import Target
 from ktool.units import count
-from ktool.variants import CONSUMERS, INDUCTOR, JIT, SHORT_KEY
+from ktool.variants import CONSUMERS
 from ktool.workers import NO_GPU, Callee, Crew, Worker, WorkerLostError
 
 _ACTIVITY = "Planning"
@@ -43,36 +44,6 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What became of one candidate."""
-
-    plan: Plan
-    candidate: Candidate
-    built: Built | None
-
-    @property
-    def status(self) -> str:
-        return self.built.status if self.built else FAILED
-
-    @property
-    def reason(self) -> str | None:
-        return self.built.reason if self.built else self.candidate.refusal
-
-    @property
-    def repro_hint(self) -> str:
-        return f" (ktool repro {self.built.binary.key[:SHORT_KEY]})" if self.built else ""
-
-    @property
-    def from_store(self) -> bool:
-        return self.built is not None and self.built.origin == CACHED
-
-
-@dataclass
-class BuildReport(Messages):
-    outcomes: list[Outcome] = field(default_factory=list)  # one for each distinct variant
-
-
-@dataclass(frozen=True)
 class Planned:
     """What came of an assignment."""
 
@@ -90,8 +61,6 @@ class Planned:
         first = self.assignment.args[0]
         return first if isinstance(first, Sequence) else [first]
 
-
-Submitted = list[tuple[Plan, list["Future[Built] | None"]]]
 
 # Given all that was planned, leaves the candidates that are to be built.
 Narrowing = Callable[[list[Planned]], list[Planned]]
@@ -204,36 +173,3 @@ def running_user_code() -> Iterator[None]:
 def submit(pool: CompilePool, plan: Plan) -> tuple[Plan, list["Future[Built] | None"]]:
     futures = iter(pool.submit(plan.orders))
     return plan, [next(futures) if candidate.order else None for candidate in plan.candidates]
-
-
-def collect(report: BuildReport, submitted: Submitted, *, inductor_is_optional: bool) -> None:
-    """Wait for one target's variants, and add them to `report`."""
-    seen = set(map(_identity, report.outcomes))
-    broken = set()
-    for plan, futures in submitted:
-        outcomes = [Outcome(plan, c, f.result() if f else None) for c, f in zip(plan.candidates, futures, strict=True)]
-        if plan.note:
-            report.notes.append(f"{plan.title}: {plan.note}.")
-        if outcomes and all(outcome.reason for outcome in outcomes) and not (plan.is_extra or plan.is_partial):
-            if plan.consumer == INDUCTOR and inductor_is_optional:
-                if plan.title not in broken:
-                    note = f"{plan.problem.kernel} is built for the JIT only. Under torch.compile: {outcomes[0].reason}"
-                    report.notes.append(note)
-                continue
-            broken.add(plan.title)
-            under = "" if plan.consumer == JIT else " under torch.compile"
-            report.errors.append(
-                f"{plan.title} has no usable variant for {plan.target.name}{under}: "
-                f"{outcomes[0].reason}{outcomes[0].repro_hint}"
-            )
-        for outcome in outcomes:
-            if _identity(outcome) not in seen:
-                seen.add(_identity(outcome))
-                report.outcomes.append(outcome)
-    report.notes, report.errors = list(dict.fromkeys(report.notes)), list(dict.fromkeys(report.errors))
-
-
-def _identity(outcome: Outcome) -> object:
-    plan, order = outcome.plan, outcome.candidate.order
-    refused = plan.problem.kernel, plan.target.name, plan.consumer, repr(outcome.candidate.config), outcome.reason
-    return order.variant.identity if order else refused

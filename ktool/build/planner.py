@@ -25,7 +25,7 @@ from ktool.digests import digest
 from ktool.errors import InputError, KtoolError, describe, failure_in_user_code, suggest
 from ktool.launches import Declared, Launch
 from ktool.variants import INDUCTOR, JIT, Config
-from ktool.workers import ask_parent, tell_parent
+from ktool.worker_side import ask_parent, tell_parent
 
 
 class Planner:
@@ -128,7 +128,7 @@ class Planner:
         variant = request.variant
         if variant.identity not in self._orders:
             try:
-                payload = pack((request.source, vars(request.options)), request.closure)
+                payload = pack((request.source, request.option_values), request.closure)
             except Exception as error:
                 return Candidate(config, refusal=f"it reads something that cannot go to a compiler: {describe(error)}")
             places = original_places(request.closure.functions, originals)
@@ -172,8 +172,8 @@ class Planner:
 def _effort(request: Request) -> float:
     """Compile time grows with the length of the code, and with the part of a tile that each warp holds."""
     sizes = sorted(size for size in request.variant.constants.values() if type(size) is int and 0 < size < 1 << 16)
-    length = sum(len(function.src) for function in request.closure.functions)
-    return float(length * math.sqrt(math.prod(sizes[-3:]) / request.options.num_warps))
+    length = sum(len(kernels.text_of(function)) for function in request.closure.functions)
+    return float(length * math.sqrt(math.prod(sizes[-3:]) / request.variant.options["num_warps"]))
 
 
 class DeclaredPlanner:

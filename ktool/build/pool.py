@@ -10,9 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from ktool.build.back_ends import BackEnds, Original
 from ktool.build.compilers import Compilers, LocalCompilers
 from ktool.build.plans import Compiled, Duplicate, Order, Shown
-from ktool.build.sharing import BackEnds, Original
 from ktool.errors import DamageError
 from ktool.progress import Progress
 from ktool.store.journal import Journal

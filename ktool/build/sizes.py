@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from ktool.compat import kernels
 from ktool.errors import InputError
 from ktool.launches import Launch
+from ktool.variants import format_values
 
 MAX_VARIANTS = 20_000  # for one launch
 
@@ -29,8 +30,7 @@ def at_other_sizes(launch: Launch, patterns: Sequence[str], configs: int) -> Ite
         )
     for values in itertools.islice(itertools.product(*choices), 1, None):
         varied = dict(zip(names, values, strict=True))
-        label = " ".join(f"{name}={value}" for name, value in varied.items())
-        yield replace(launch, arguments=launch.arguments | varied, label=label, grid=None)
+        yield replace(launch, arguments=launch.arguments | varied, label=format_values(varied), grid=None)
 
 
 def _one_of_each_kind(value: int) -> list[int]:

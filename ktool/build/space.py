@@ -10,7 +10,7 @@ from ktool.compat.closure import Closure
 from ktool.compat.values import plain_values, tensor_of
 from ktool.errors import InputError, KtoolError, failure_in_user_code
 from ktool.launches import Launch
-from ktool.serve.problems import autotuners_problem, problem_of
+from ktool.rules.problems import problem_of, problem_of_arguments
 from ktool.store.records import Problem
 from ktool.variants import Config
 
@@ -48,7 +48,10 @@ class Space:
             raise
         except Exception as error:
             name = kernels.kernel_name(launch.kernel)
-            raise KtoolError(f"{name}: its heuristics or pruning raised {failure_in_user_code(error)}.") from None
+            raise KtoolError(
+                f"{name}: its heuristics or pruning raised {failure_in_user_code(error)}. "
+                "Check that the launch has the arguments that they expect."
+            ) from None
         if only is not None:
             self.live_configs = [config for config in self.live_configs if plain_values(self._values(config)) == only]
 
@@ -62,8 +65,8 @@ class Space:
             return problem_of(self.launch.kernel, self.launch.key)
         own = []
         with contextlib.suppress(Exception):  # a manifest's configs may be there because none of these fits
-            own = kernels.prune(self.autotuner, self.autotuner.configs, self.arguments)
-        return autotuners_problem(self.autotuner, self.arguments, own)
+            own = kernels.prune(self.autotuner, kernels.own_configs(self.autotuner), self.arguments)
+        return problem_of_arguments(self.autotuner, self.arguments, own)
 
     def description(self) -> Any:
         """What a trial depends on, apart from the config and the tensors' contents."""
@@ -88,18 +91,18 @@ class Space:
         return not any(hooks) and all(call.arguments.get(name) is self.arguments.get(name) for name in runtime)
 
     def _values(self, config: Any) -> dict[str, Any]:
-        return dict(config.all_kwargs() if self.autotuner else config)
+        return kernels.live_values(config) if self.autotuner else dict(config)
 
     def _choose_configs(self) -> list[Any]:
         launch, configs = self.launch, self.launch.configs or [{}]
         if self.autotuner:
             declared = [kernels.config_for(self.autotuner, values) for values in launch.configs or ()]
-            configs = declared or self.autotuner.configs
+            configs = declared or kernels.own_configs(self.autotuner)
         if launch.where:
             configs = [c for c in configs if launch.where(_DEFAULT_OPTIONS | self.arguments | self._values(c))]
             if not configs:
                 raise InputError(f"{launch.place}: where: no config passes it at {launch.label}. Loosen it.")
         # Triton does not prune a list of one.
-        if self.autotuner and (launch.configs or len(self.autotuner.configs) > 1):
+        if self.autotuner and (launch.configs or len(kernels.own_configs(self.autotuner)) > 1):
             configs = kernels.prune(self.autotuner, configs, self.arguments)
         return list({repr(sorted(plain_values(self._values(c)).items())): c for c in configs}.values())

@@ -1,11 +1,9 @@
 """A program to run, as the user named it."""
 
-import atexit
 import os
 import runpy
 import shlex
 import sys
-import threading
 import traceback
 import types
 from dataclasses import dataclass, field
@@ -13,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from ktool.compat.imports import read_settings_on_import
+from ktool.compat.programs import finish_program, read_settings_on_import
 from ktool.errors import KtoolError, failure_in_user_code
 from ktool.launches import Checks
 
@@ -51,7 +49,7 @@ class Script:
         return shlex.join(self.words)
 
     def run(self) -> list[str]:
-        self._execute("")
+        self._execute("Check that it runs without ktool.")
         return []
 
     def capture(self, planner: "ScriptPlanner") -> None:
@@ -74,13 +72,12 @@ class Script:
                 runpy.run_path(str(Path(self.words[0]).absolute()), run_name="__main__")
         except SystemExit as ending:
             if ending.code not in (None, 0):
-                raise KtoolError(f"{self} exited with {ending.code!r}. {advice}".strip()) from None
+                raise KtoolError(f"{self} exited with {ending.code!r}. {advice}") from None
         except Exception as error:
             traceback.print_exception(error.with_traceback(_from_the_script_on(error)))
-            raise KtoolError(f"{self} raised {failure_in_user_code(error)}. {advice}".strip()) from None
+            raise KtoolError(f"{self} raised {failure_in_user_code(error)}. {advice}") from None
         # As at the end of any program: a thread may still launch a kernel, or be writing a checkpoint.
-        threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
+        finish_program()
 
     def require(self, launched: set[str]) -> None:
         if not launched:
@@ -89,7 +86,10 @@ class Script:
             )
         for pattern in self.expect:
             if not any(fnmatchcase(name, pattern) for name in launched):
-                raise KtoolError(f"{self} launched no kernel like '{pattern}', only {', '.join(sorted(launched))}.")
+                raise KtoolError(
+                    f"{self} launched no kernel like '{pattern}', only {', '.join(sorted(launched))}. "
+                    "Correct `expect`, or have the script reach that kernel."
+                )
 
 
 def _from_the_script_on(error: BaseException) -> types.TracebackType | None:

@@ -16,6 +16,7 @@ from ktool.cli.versions import require_working_versions
 from ktool.errors import EXIT_FAILED, InputError, reading
 from ktool.store.opening import open_store
 from ktool.store.store import Store
+from ktool.writing import require_writable_file
 
 if TYPE_CHECKING:
     from ktool.tune.results import TuneReport
@@ -119,7 +120,7 @@ def autotune(
         return
     require_working_versions()
     store = open_store(cache_dir, layer, work.manifests)
-    options.require_writable("--lock", lock)
+    require_writable_file("--lock", lock)
     members = [] if no_lock and not lock else places.members(work, lock)
     updating.seed(store, members)
     with (

@@ -9,7 +9,7 @@ from ktool.units import count, format_duration
 from ktool.variants import SHORT_KEY
 
 if TYPE_CHECKING:
-    from ktool.build.job import BuildReport, Outcome
+    from ktool.build.results import BuildReport, Outcome
 
 _STATUSES = ("compiled", "cached", "planned", "unusable", "failed")
 _GROUP = ("kernel", "target", "consumer")

@@ -20,6 +20,7 @@ from ktool.store.opening import open_store
 from ktool.store.store import Store
 from ktool.units import count
 from ktool.variants import CONSUMERS
+from ktool.writing import require_writable_folder
 
 if TYPE_CHECKING:
     from ktool.build.job import Narrowing
@@ -102,7 +103,6 @@ def compile_kernels(
         ktool compile --locked
         ktool compile kernels.py:add -t h100 --size n=1024,4096 --arg 'x=fp32[n]' --config BLOCK=256,1024
     """
-    from ktool.build.emit import check_emit_folder
     from ktool.build.emit import emit as emit_files
     from ktool.build.job import build
     from ktool.build.narrowing import Shard
@@ -122,7 +122,7 @@ def compile_kernels(
     if lock and not locked:
         raise InputError("--lock names the file for --locked. Add that.")
     if emit:
-        check_emit_folder(emit)
+        require_writable_folder(emit, "--emit")
     require_working_versions()
     if work.scripts:
         output.note("no kernel runs while a script is captured, so the values that it prints or saves mean nothing.")

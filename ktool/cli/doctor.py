@@ -17,7 +17,7 @@ def doctor(cache_dir: options.CacheDir = None, layer: options.Layers = None, as_
     Examples:
         ktool doctor --cache-dir /opt/kernels
     """
-    from ktool.serve.doctor import PROBLEM, examine
+    from ktool.doctor import PROBLEM, examine
 
     found = examine(open_store(cache_dir, layer))
     if as_json:

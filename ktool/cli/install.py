@@ -30,7 +30,7 @@ def install(
     """Write Triton's and Inductor's own cache folders, for programs without ktool. Prints the variables to set.
 
     Examples:
-        ktool cache install /opt/kernels -t h100 > kernels.env
+        ktool cache install /opt/caches -t h100 > kernels.env
     """
     from ktool.inputs.targets import resolve_targets
     from ktool.ship import installing

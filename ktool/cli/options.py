@@ -1,12 +1,11 @@
 """Options that several commands share."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ktool.errors import InputError, reading
+from ktool.errors import reading
 from ktool.units import parse_duration
 
 CacheDir = Annotated[
@@ -64,11 +63,3 @@ Graphs = Annotated[
 def duration(flag: str, text: str) -> float:
     with reading(flag):
         return parse_duration(text)
-
-
-def require_writable(flag: str, path: Path | None) -> None:
-    """Before the work, and not after it."""
-    if path is None:
-        return
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"{flag} {path}: this cannot be written. Name a file in a folder that exists.")

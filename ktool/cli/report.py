@@ -14,6 +14,7 @@ from ktool.store.opening import open_store
 from ktool.store.records import Winner
 from ktool.store.store import Store
 from ktool.units import count
+from ktool.writing import require_writable_file
 
 if TYPE_CHECKING:
     from ktool.page.studies import Failure
@@ -45,7 +46,7 @@ def report(
 
 
 def prepare_page(flag: str, path: Path) -> None:
-    options.require_writable(flag, path)
+    require_writable_file(flag, path)
     if missing := [name for name in ("matplotlib", "jinja2") if not importlib.util.find_spec(name)]:
         raise InputError(f"the page needs {' and '.join(missing)}. Install ktool with its `html` extra.")
 

@@ -7,6 +7,7 @@ import typer
 
 from ktool.cli import completing, options, output
 from ktool.store.opening import open_store
+from ktool.writing import require_writable_file
 
 
 def repro(
@@ -30,7 +31,7 @@ def repro(
     from ktool.repro.finding import find_variant
     from ktool.repro.script import write_script
 
-    options.require_writable("--output", file)
+    require_writable_file("--output", file)
     binary, recipe = find_variant(open_store(cache_dir, layer), key)
     script = write_script(binary, recipe)
     if file:

@@ -17,10 +17,12 @@ from ktool.cli import options, output
 from ktool.cli.shells import Shell, ShellOption, export_line
 from ktool.errors import EXIT_OUT_OF_DATE
 from ktool.serve.environment import serving_variables
-from ktool.serve.report import EVENTS_VARIABLE, RECORD_VARIABLE, Report, read_report
+from ktool.serve.events import EVENTS_VARIABLE, RECORD_VARIABLE
+from ktool.serve.summary import Summary, read_summary
 from ktool.store.opening import Folders, find_store, open_store, require_layers
 from ktool.units import count, some_of
 from ktool.variants import SHORT_KEY, format_key
+from ktool.writing import require_writable_file
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -47,28 +49,28 @@ def run(
     require_layers(layer)
     store = find_store(cache_dir, layer)  # one that cannot be opened does not stop the program
     variables = serving_variables(store, lend, graphs=graphs)
-    options.require_writable("--report", report_file)
-    options.require_writable("--record", record)
+    require_writable_file("--report", report_file)
+    require_writable_file("--record", record)
     if record:
         start_recording(record)
         variables[RECORD_VARIABLE] = str(record.absolute())
     with tempfile.NamedTemporaryFile(prefix="ktool-", suffix=".events") as events:
         code = _execute(command, {**os.environ, **variables, EVENTS_VARIABLE: events.name})
-        report = read_report(Path(events.name))
+        summary = read_summary(Path(events.name))
     if report_file:
-        report_file.write_text(json.dumps(asdict(report) | {"exit_code": code}, indent=2) + "\n")
-    if strict and not (report.kernels or report.graphs):
+        report_file.write_text(json.dumps(asdict(summary) | {"exit_code": code}, indent=2) + "\n")
+    if strict and not (summary.kernels or summary.graphs):
         output.warning(
             "no process asked Triton for a kernel, as far as ktool saw. Python's -I, -E and -S hide one from it."
         )
-    _explain(report)
-    if is_refused := strict and report.out_of_date:
+    _explain(summary)
+    if is_refused := strict and summary.out_of_date:
         output.error(
-            f"--strict: {store.root} is out of date for {_missed(report)}. Run `ktool compile` or `ktool autotune`."
+            f"--strict: {store.root} is out of date for {_missed(summary)}. Run `ktool compile` or `ktool autotune`."
         )
-    served = f"{count(report.served, 'binary')} and {count(report.winners, 'winner')} served"
-    served += f" with {count(report.graphs, 'graph')}" if report.graphs else ""
-    output.say(f"ktool: {served}, {report.compiled} compiled, {count(report.trials, 'trial')}")
+    served = f"{count(summary.served, 'binary')} and {count(summary.winners, 'winner')} served"
+    served += f" with {count(summary.graphs, 'graph')}" if summary.graphs else ""
+    output.say(f"ktool: {served}, {summary.compiled} compiled, {count(summary.trials, 'trial')}")
     raise typer.Exit(EXIT_OUT_OF_DATE if is_refused else code)
 
 
@@ -115,19 +117,19 @@ def _is_in_the_foreground() -> bool:
         return False
 
 
-def _explain(report: Report) -> None:
+def _explain(summary: Summary) -> None:
     def lent(loan: dict[str, Any]) -> str:
         lender = f"{format_key(loan['lender']['tuning_key'])} on {loan['lender']['device']}"
         return f"{loan['kernel']}: {format_key(loan['tuning_key'])} uses the winner of {lender}"
 
-    for message in report.warnings:
+    for message in summary.warnings:
         output.warning(message)
-    for served in report.winners_served:
+    for served in summary.winners_served:
         output.detail(f"winner: {served['kernel']}: {served['key'][:SHORT_KEY]}")
-    output.say_some("miss", list(dict.fromkeys(f"{miss['kernel']}: {miss['reason']}" for miss in report.misses)))
-    output.say_some("loan", list(map(lent, report.loans)))
+    output.say_some("miss", list(dict.fromkeys(f"{miss['kernel']}: {miss['reason']}" for miss in summary.misses)))
+    output.say_some("loan", list(map(lent, summary.loans)))
 
 
-def _missed(report: Report) -> str:
+def _missed(summary: Summary) -> str:
     """Named here too, since -q leaves only the error."""
-    return some_of(list(dict.fromkeys(miss["kernel"] for miss in report.misses))) or "this program"
+    return some_of(list(dict.fromkeys(miss["kernel"] for miss in summary.misses))) or "this program"

@@ -13,6 +13,7 @@ from ktool.devices import MODELS
 from ktool.errors import InputError
 from ktool.targets import parse_target
 from ktool.units import format_kib
+from ktool.writing import require_writable_file
 
 
 def targets(
@@ -54,12 +55,12 @@ def _row(target: dict[str, Any]) -> tuple[object, ...]:
 
 
 def _save_profile(path: Path) -> None:
-    from ktool.build.native import native_target
+    from ktool.build.probe import native_target
     from ktool.inputs.targets import profile_of
 
     if path.suffix != ".json":
         raise InputError(f"--save {path}: a profile's name must end in .json, which is how -t knows it.")
-    options.require_writable("--save", path)
+    require_writable_file("--save", path)
     target = native_target()
     path.write_text(json.dumps(profile_of(target), indent=2) + "\n")
     output.say(f"Wrote the profile of {target.device}. Build for it with -t {path}")

@@ -25,8 +25,8 @@ def verify(
     Examples:
         ktool cache verify --repair
     """
+    from ktool.serve.copies import verify_copies
     from ktool.store.verify import verify as verify_store
-    from ktool.store.verify import verify_copies
 
     if not (store := Store(store_folder(cache_dir))).root.exists():
         output.warning(f"there is no store at {store.root}.")
@@ -66,7 +66,7 @@ def prune(
     Examples:
         ktool cache prune --max-size 2GB --older-than 30d
     """
-    from ktool.store.copies import find_copies
+    from ktool.serve.copies import find_copies
     from ktool.store.prune import Policy
     from ktool.store.prune import prune as prune_store
 
@@ -102,7 +102,7 @@ def prune(
 
 
 def _prune_copies(policy: "Policy", dry_run: bool, as_json: bool) -> None:
-    from ktool.store.prune import prune_copies
+    from ktool.serve.copies import prune_copies
 
     if policy.selection or policy.losers:
         raise InputError("--copies goes with --max-size and --older-than, and not with --losers or a filter.")

@@ -11,12 +11,13 @@ from typing import Any
 
 import ray
 
+from ktool.build.probe import PROBE
 from ktool.cluster import node
 from ktool.cluster.nodes import GPU, Nodes, gist_of
 from ktool.compat.variables import is_compiler_setting
 from ktool.errors import InputError, KtoolError
 from ktool.inputs.declarations import Declaration
-from ktool.serve.reasons import toolchain_differences
+from ktool.rules.reasons import toolchain_differences
 from ktool.store.store import Store
 from ktool.targets import Target
 from ktool.tune.gpus import LOSSES_BORNE, GpuLostError
@@ -114,7 +115,7 @@ class _Host:
             except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
                 raise GpuLostError(f"the Ray cluster lost a GPU worker ({gist_of(error)})") from None
             except ray.exceptions.RayError as error:
-                raise KtoolError(f"Ray could not run a trial: {gist_of(error)}") from None
+                raise KtoolError(f"Ray could not run a trial: {gist_of(error)}. Check the node's logs.") from None
 
     def call(
         self, method: str, *args: Any, timeout: float | None = None, answer: Callable[[Any], Any] | None = None
@@ -137,7 +138,5 @@ class _Host:
 def _toolchain(target: str) -> dict[str, str]:
     """This machine's."""
     with Crew() as crew:
-        found: dict[str, str] = crew.start("ktool.serve.doctor:Probe", environment=NO_GPU).call("look", [target])[1][
-            target
-        ]
+        found: dict[str, str] = crew.start(PROBE, environment=NO_GPU).call("toolchain", target)
     return found

@@ -50,7 +50,10 @@ def joined(
             ) from None
         except Exception as error:
             ray.shutdown()
-            raise KtoolError(f"--executor ray: cannot join the cluster: {describe(error)}") from None
+            raise KtoolError(
+                f"--executor ray: cannot join the cluster: {describe(error)}. "
+                "Check `ray status`, and that Ray and Python have the cluster's versions."
+            ) from None
         nodes = Nodes(patience, progress)
         try:
             yield nodes

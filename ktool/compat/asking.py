@@ -9,7 +9,8 @@ from typing import Any
 import triton
 from triton.runtime.jit import JITFunction
 
-from ktool.compat.requests import Request, request_made_by
+from ktool.compat.intercepting import request_made_by
+from ktool.compat.requests import Request
 
 _stock_run = JITFunction.run
 _askers: dict[int, "_Asker"] = {}  # by id, since hashing a jit function has effects on later keys

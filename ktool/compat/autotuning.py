@@ -27,13 +27,13 @@ class TuningCall:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Pick:
     config: Any
     time_us: float | None = None
 
 
 class Chooser(Protocol):
-    def choose(self, call: TuningCall) -> Choice | None:
+    def choose(self, call: TuningCall) -> Pick | None:
         """The config to use untimed, or None to let the call be tuned the stock way."""
 
     def trial(self) -> None:
@@ -46,7 +46,7 @@ class Chooser(Protocol):
 @dataclass
 class _Round:
     call: TuningCall
-    choice: Choice | None
+    choice: Pick | None
     timings: dict[int, list[float]] = field(default_factory=dict)
 
 

@@ -1,10 +1,8 @@
-"""Compiled kernels as Triton holds them: a group of files, or the exception that it raised."""
+"""A compiled kernel as Triton holds it: a group of files."""
 
-import ast
 import contextlib
 import functools
 import json
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -12,12 +10,11 @@ from typing import Any
 
 import triton
 from triton.compiler import compiler
-from triton.compiler import errors as compiler_errors
-from triton.runtime import errors as runtime_errors
 from triton.runtime.cache import FileCacheManager
 
+from ktool.compat.intercepting import handling_requests
 from ktool.compat.patching import wrap
-from ktool.compat.requests import Request, handling_requests
+from ktool.compat.requests import Request
 from ktool.compat.versions import triton_folder
 
 KEPT = ("cubin", "hsaco", "json", "ptx", "amdgcn")
@@ -58,13 +55,13 @@ def compile_source(source: Any, target: Any, options: Mapping[str, Any]) -> None
     triton.compile(source, target=target, options=dict(options))
 
 
-def compile_afresh(source: Any, target: Any, options: Mapping[str, Any], files: dict[str, bytes]) -> None:
+def compile_afresh(request: Request, files: dict[str, bytes]) -> None:
     """Compile past every cache. `files` gets each stage's output, also when a later stage fails."""
     with tempfile.TemporaryDirectory(prefix="ktool-") as folder:
         collector = FolderCache(Path(folder))
         collector.files = files
         with handling_requests(lambda _: collector):
-            compile_source(source, target, options)
+            compile_source(request.source, request.gpu_target, request.option_values)
 
 
 def portable(files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -107,44 +104,6 @@ def _in_files(files: Mapping[str, bytes]) -> Iterator[dict[str, str]]:
         yield {f"k.{extension}": cache.put(data, f"k.{extension}") for extension, data in files.items()}
 
 
-def will_repeat(error: BaseException) -> bool:
-    """Whether `error` is the compiler's verdict on the code, and not an accident of this machine."""
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, OSError | MemoryError | ImportError | RecursionError):
-            return False
-        cause = cause.__cause__ or cause.__context__
-    if isinstance(error, runtime_errors.PTXASError):
-        return "Internal Triton PTX codegen error" in str(error) and "Memory allocation failure" not in str(error)
-    if type(error) is RuntimeError:
-        return "PassManager::run failed" in str(error)
-    return is_front_end_error(error)
-
-
-def is_front_end_error(error: BaseException) -> bool:
-    return isinstance(error, compiler_errors.CompilationError)
-
-
-def error_text(error: BaseException) -> str:
-    """The exception's text, less the temporary files that ptxas was run on."""
-    return re.sub(r"/\S*/(\S+)", r"\1", str(error)) if isinstance(error, runtime_errors.PTXASError) else str(error)
-
-
-def recreate_error(name: str, message: str) -> Exception:
-    """The exception that Triton raised, from its class name and text."""
-    if name == "PTXASError":
-        error: Exception = runtime_errors.PTXASError(message.removeprefix("PTXAS error: "))
-    elif kind := getattr(compiler_errors, name, None):
-        error = kind(message, ast.AST())
-    else:
-        error = RuntimeError(message)
-    return error
-
-
-def is_out_of_resources(error: BaseException) -> bool:
-    return isinstance(error, runtime_errors.OutOfResources)
-
-
 class ServedGroup(dict[str, str]):
     """The paths of a served kernel's files, with the verified bytes that they should hold.
 
@@ -173,7 +132,7 @@ class _Stages(compiler.AsmDict):  # type: ignore[misc]
             request = self.group.request
             files: dict[str, bytes] = {}
             self.group.on_compile()
-            compile_afresh(request.source, request.backend.target, vars(request.options), files)
+            compile_afresh(request, files)
             missing = {name: data for name, data in files.items() if name not in (*self, "json")}
             self.update(
                 {name: data if name == request.binary_extension else data.decode() for name, data in missing.items()}

@@ -11,13 +11,14 @@ import re
 import sys
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import triton.language as tl
 from triton.runtime.jit import BoundConstexprFunction, JITCallable, JITFunction
 
 from ktool.compat.imports import INDUCTOR_TASKS
 from ktool.compat.reflection import code_objects, computes_attribute_names, imported_by, written_members
+from ktool.compat.scopes import names_in, scope_of
 from ktool.digests import digest
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"__main__"}
@@ -46,50 +47,6 @@ def _is_own(module: str) -> bool:
 
 def is_language(value: Any) -> bool:
     return (getattr(value, "__module__", None) or "").startswith(_LANGUAGE)
-
-
-class _Names(NamedTuple):
-    read: frozenset[str]  # from outside the function, for certain
-    assigned: frozenset[str]
-    in_defaults: frozenset[str]
-    attributes: frozenset[str]  # with its strings, which `getattr` can turn into attributes
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(source: str) -> _Names:
-    function: Any = ast.parse(source).body[0]
-    # Every served process does this for each of its kernels, so the body is walked only once.
-    body, head = _nodes(function.body), _nodes([function.args, function.returns])
-    parameters = {node.arg for node in head if isinstance(node, ast.arg)}
-    assigned = _names(body, ast.Store) - parameters
-    read = (_names(body, ast.Load) - parameters - assigned) | _names(head, ast.Load)
-    nodes = [*body, *head, *_nodes(function.decorator_list)]
-    attributes = {node.attr for node in nodes if type(node) is ast.Attribute}
-    attributes |= {node.value for node in nodes if type(node) is ast.Constant and isinstance(node.value, str)}
-    in_defaults = _names(_nodes([*function.args.defaults, *function.args.kw_defaults]), ast.Load)
-    return _Names(*map(frozenset, (read, assigned, in_defaults, attributes)))
-
-
-def _nodes(roots: Iterable[ast.AST | None]) -> list[ast.AST]:
-    return [node for root in roots if root for node in ast.walk(root)]
-
-
-def _names(nodes: Iterable[ast.AST], context: type) -> set[str]:
-    return {node.id for node in nodes if type(node) is ast.Name and type(node.ctx) is context}
-
-
-def scope_of(function: Any) -> dict[str, Any]:
-    """The globals and closure variables that a jit function reads."""
-    names, scope = _names_in(function.src), function.get_capture_scope()
-    # Unlike Python, Triton lets a function read a constant and then assign to the same name.
-    shadowed = {name for name in names.assigned if isinstance(scope.get(name), tl.constexpr)}
-    return {name: scope[name] for name in sorted(names.read | shadowed) if name in scope}
-
-
-def names_read(source: str) -> list[str]:
-    """What a plain function's source reads from outside itself, its decorators included."""
-    function: Any = ast.parse(source).body[0]
-    return sorted(_names_in(source).read | _names(_nodes(function.decorator_list), ast.Load))
 
 
 def text_digest(function: Any) -> str:
@@ -168,7 +125,7 @@ class Closure:
         return f"{module}:{name}"
 
     def _describe_jit(self, function: Any) -> Any:
-        names, scope = _names_in(function.src), scope_of(function)
+        names, scope = names_in(function.src), scope_of(function)
         self.attributes |= names.attributes
         self.functions.append(function)
         for name, value in scope.items():

@@ -3,12 +3,14 @@
 import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from triton.compiler.errors import CompilationError
 
 from ktool.compat.binaries import compile_afresh
+from ktool.compat.requests import Request
 from ktool.errors import describe
 
 _MLIR_ERROR = re.compile(r"^(?:loc\(.*?\"|)([^\s\"][^\n\"]*?\.py)\"?:(\d+):\d+\)*: error: (.+)$", re.MULTILINE)
@@ -68,15 +70,16 @@ def _ptx_origin(ptx: str, line: int) -> str | None:
     return f"{Path(files[marks[-1][0]]).name}:{marks[-1][1]}" if marks and marks[-1][0] in files else None
 
 
-def blame_specialisation(source: Any, target: Any, options: Mapping[str, Any]) -> str | None:
+def blame_specialisation(request: Request) -> str | None:
     """If the kernel compiles once an argument is typed the ordinary way, say so."""
+    source = request.source
     for explanation, retyped in _suspects(source):
         other = copy.copy(source)
         other.signature = source.signature | retyped
         paths = {(source.fn.arg_names.index(name),) for name in retyped}
         other.constants = {path: value for path, value in source.constants.items() if path not in paths}
         try:
-            compile_afresh(other, target, options, {})
+            compile_afresh(replace(request, source=other), {})
         except Exception:
             continue
         return explanation

@@ -100,18 +100,3 @@ def restart_inductor_workers() -> None:
     """Have Inductor start its compile workers anew, in the present environment, when it next needs them."""
     if async_compile := sys.modules.get(INDUCTOR_POOL):
         async_compile.shutdown_compile_workers()
-
-
-def read_settings_on_import() -> None:
-    """Triton reads TRITON_DEBUG once, on import, and a worker imports it before the script can set that."""
-    import builtins
-
-    stock = builtins.__import__
-
-    def watch(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if name.partition(".")[0] == "triton" and not (globals or {}).get("__name__", "").startswith("ktool."):
-            builtins.__import__ = stock
-            sys.modules["triton"].knobs.refresh_knobs()
-        return stock(name, globals, *args, **kwargs)
-
-    builtins.__import__ = watch

@@ -16,7 +16,8 @@ from torch._subclasses import fake_tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ktool.compat.fake_cuda import prepare_inductor
-from ktool.compat.requests import Request, request_made_by
+from ktool.compat.intercepting import request_made_by
+from ktool.compat.requests import Request
 from ktool.compat.values import is_descriptor, tensor_of
 from ktool.errors import describe
 

@@ -65,6 +65,24 @@ def is_wrapper(text: str) -> bool:
     return re.search(r"^async_compile = AsyncCompile\(\)", text, re.MULTILINE) is not None
 
 
+def is_runnable(wrapper: str) -> bool:
+    """Whether it makes arguments for itself."""
+    return re.search(r"^def (get_args|benchmark_compiled_module)", wrapper, re.MULTILINE) is not None
+
+
+def kernel_files_named_in(wrapper: str) -> list[str]:
+    return re.findall(r"^# kernel path: (.+)$", wrapper, re.MULTILINE)
+
+
+def is_generated(function: str) -> bool:
+    return "@triton_heuristics." in function
+
+
+def is_numbered(text: str) -> bool:
+    """The kernels of a graph are. Templates and fusions that were only timed are not."""
+    return re.search(r"_\d+$", kernel_name(text) or "") is not None
+
+
 def kernel_name(text: str) -> str | None:
     """The name of the GPU kernel in a kernel's module. None for any other text."""
     found = _KERNEL.search(text)

@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ktool.compat.requests import Request, request_made_by
+from ktool.compat.inductor_pool import gpu_model
+from ktool.compat.intercepting import request_made_by
+from ktool.compat.requests import Request
 from ktool.compat.values import live, plain_values
+from ktool.targets import target_name
 from ktool.variants import Config
 
 
@@ -61,3 +64,32 @@ def descends(tuner: Any) -> bool:
     """Whether coordinate descent goes on from the best listed config."""
     is_exempt = tuner.heuristic_type.name in ("TEMPLATE", "USER_AUTOTUNE", "FIXED")
     return bool(tuner.inductor_meta.get("coordinate_descent_tuning")) and not is_exempt
+
+
+def function_of(tuner: Any) -> Any:
+    return tuner.fn
+
+
+def name_of_kernel(tuner: Any) -> str:
+    return str(tuner.fn.__name__)
+
+
+def listed_configs(tuner: Any) -> list[Any]:
+    return list(tuner.configs)
+
+
+def size_hints(tuner: Any) -> dict[str, Any]:
+    return dict(tuner.size_hints or {})
+
+
+def gpu_of(tuner: Any) -> tuple[str, str]:
+    """Its target and its model."""
+    return target_name(tuner.device_props.cc), gpu_model(tuner.device_props.index)
+
+
+def zeroed_arguments(tuner: Any) -> tuple[str, ...]:
+    return tuple(tuner.reset_to_zero_arg_names)
+
+
+def is_users_kernel(tuner: Any) -> bool:
+    return bool(tuner.custom_kernel)

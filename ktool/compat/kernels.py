@@ -25,7 +25,7 @@ def is_kernel(value: Any) -> bool:
     return isinstance(value, KernelInterface)
 
 
-def layers(kernel: Any) -> Iterator[Any]:
+def wrappers(kernel: Any) -> Iterator[Any]:
     """The decorators from the outside in, and last the jit function."""
     while not inspect.isfunction(kernel):
         yield kernel
@@ -33,7 +33,7 @@ def layers(kernel: Any) -> Iterator[Any]:
 
 
 def jit_function(kernel: Any) -> Any:
-    return list(layers(kernel))[-1]
+    return list(wrappers(kernel))[-1]
 
 
 def kernel_name(kernel: Any) -> str:
@@ -43,6 +43,14 @@ def kernel_name(kernel: Any) -> str:
 def parameters(kernel: Any) -> Mapping[str, inspect.Parameter]:
     function = jit_function(kernel)
     return (getattr(function, "signature", None) or inspect.signature(function.fn)).parameters
+
+
+def argument_names(function: Any) -> list[str]:
+    return list(function.arg_names)
+
+
+def text_of(kernel: Any) -> str:
+    return str(jit_function(kernel).src)
 
 
 def constexpr_parameters(kernel: Any) -> list[str]:
@@ -59,7 +67,7 @@ def by_name(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict
 
 
 def autotuners(kernel: Any) -> list[Any]:
-    return [layer for layer in layers(kernel) if isinstance(layer, Autotuner)]
+    return [wrapper for wrapper in wrappers(kernel) if isinstance(wrapper, Autotuner)]
 
 
 def own_configs(kernel: Any) -> list[Any]:
@@ -68,16 +76,16 @@ def own_configs(kernel: Any) -> list[Any]:
 
 
 def heuristic_names(kernel: Any) -> set[str]:
-    return {name for layer in layers(kernel) if isinstance(layer, Heuristics) for name in layer.values}
+    return {name for wrapper in wrappers(kernel) if isinstance(wrapper, Heuristics) for name in wrapper.values}
 
 
 def apply_heuristics(kernel: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments as they reach the next autotuner or, if there is none, the jit function."""
     arguments = dict(arguments)
-    for layer in layers(kernel):
-        if isinstance(layer, Autotuner):
+    for wrapper in wrappers(kernel):
+        if isinstance(wrapper, Autotuner):
             break
-        for name, heuristic in layer.values.items() if isinstance(layer, Heuristics) else ():
+        for name, heuristic in wrapper.values.items() if isinstance(wrapper, Heuristics) else ():
             arguments[name] = heuristic(dict(arguments))
     return arguments
 
@@ -139,19 +147,27 @@ def _lasting_id(kernel: Any) -> int:
     return id(kernel)
 
 
+def key_names(autotuner: Any) -> list[str]:
+    return list(autotuner.keys)
+
+
+def live_values(config: Any) -> dict[str, Any]:
+    return dict(config.all_kwargs())
+
+
 def config_values(config: Any) -> Config:
-    return plain_values(config.all_kwargs())
+    return plain_values(live_values(config))
+
+
+def make_config(values: Mapping[str, Any], pre_hook: Any = None) -> Any:
+    options = {name: value for name, value in values.items() if name in CONFIG_OPTIONS}
+    return triton.Config({n: value for n, value in values.items() if n not in options}, pre_hook=pre_hook, **options)
 
 
 def config_for(autotuner: Any, values: Mapping[str, Any]) -> Any:
     """The autotuner's own Config with these values, hook and all; else a new one."""
-    options = {name: value for name, value in values.items() if name in CONFIG_OPTIONS}
     hooks = {config.pre_hook for config in autotuner.configs}
-    made = triton.Config(
-        {name: value for name, value in values.items() if name not in options},
-        pre_hook=hooks.pop() if len(hooks) == 1 else None,  # one that all configs share belongs to the kernel
-        **options,
-    )
+    made = make_config(values, hooks.pop() if len(hooks) == 1 else None)  # one that all share belongs to the kernel
     wanted = config_values(made)
     return next((config for config in autotuner.configs if config_values(config) == wanted), made)
 

@@ -11,7 +11,8 @@ from typing import Any
 from triton import knobs
 
 from ktool.compat.binaries import FolderCache, localised
-from ktool.compat.requests import Request, handling_requests
+from ktool.compat.intercepting import handling_requests
+from ktool.compat.requests import Request
 
 
 def are_set() -> bool:

@@ -1,6 +1,7 @@
-"""What a cubin or an hsaco says of itself."""
+"""What a compiled kernel's files say that it needs."""
 
 import io
+import json
 import re
 import struct
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,16 @@ from elftools.elf.elffile import ELFFile
 _CUDA_ATTRIBUTES = {0x2F: "registers", 0x12: "spills"}
 _SIZED_VALUE = 4  # the one format of attribute whose header is followed by more
 _HIP_FIELDS = {b"vgpr_count": "registers", b"private_segment_fixed_size": "spills"}
+
+
+def block_needs(files: Mapping[str, bytes], warp_size: int) -> dict[str, int]:
+    """From Triton's metadata, which a stopped build has too."""
+    metadata = json.loads(files["json"])
+    return {
+        "shared_memory": metadata["shared"],
+        "threads": metadata["num_warps"] * warp_size,
+        "tensor_memory": metadata.get("tmem_size") or 0,
+    }
 
 
 def undefined_symbols(files: Mapping[str, bytes]) -> list[str]:

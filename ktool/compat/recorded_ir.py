@@ -10,7 +10,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 
 from ktool.compat.binaries import compile_source
-from ktool.compat.requests import Request, request_made_by
+from ktool.compat.intercepting import request_made_by
+from ktool.compat.requests import Request
 from ktool.compat.standin import gpu_target
 from ktool.digests import digest
 from ktool.targets import Target

@@ -1,32 +1,21 @@
-"""The moment when Triton asks its cache for a variant.
-
-Triton computes the key; ktool listens. The JIT, Inductor and direct callers of `triton.compile` all come this way.
-"""
+"""What Triton asks its cache for, and the variant that this stands for."""
 
 import copy
 import functools
-import platform
 import sys
-import threading
-import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import triton
-from triton.compiler import compiler
-from triton.runtime import cache
 
-from ktool.compat.build_key import prime_triton_key
 from ktool.compat.closure import Closure, text_digest
 from ktool.compat.imports import INDUCTOR_TASKS
-from ktool.compat.patching import wrap
+from ktool.compat.toolchain import toolchain
 from ktool.compat.values import plain, plain_values
-from ktool.compat.versions import hip_keys_depend_on_install_path, keys_depend_on_hashing_order, triton_folder
+from ktool.compat.versions import keys_depend_on_hashing_order
 from ktool.digests import digest, digest_bytes
-from ktool.errors import KtoolError
 from ktool.targets import target_name
 from ktool.variants import INDUCTOR, JIT, Config, Variant
 
@@ -46,6 +35,18 @@ class Request:
     @property
     def kernel(self) -> Any:
         return self.source.fn
+
+    @property
+    def name(self) -> str:
+        return str(self.source.name)
+
+    @property
+    def gpu_target(self) -> Any:
+        return self.backend.target
+
+    @property
+    def option_values(self) -> dict[str, Any]:
+        return dict(vars(self.options))
 
     @property
     def binary_extension(self) -> str:
@@ -122,127 +123,17 @@ class Request:
         )
 
 
+def constants_in(source: Any) -> list[Any]:
+    return [value for _, value in sorted(source.constants.items())]
+
+
 def closure_of(source: Any, options: dict[str, Any]) -> Closure:
-    constants = [value for _, value in sorted(source.constants.items())]
+    constants = constants_in(source)
     # Triton's key has only the name of a file that replaces one of the compiler's stages.
     if override := options.get("ir_override"):
         constants.append({"ir_override": digest_bytes(Path(override).read_bytes())})
     return Closure(source.fn, constants)
 
 
-def toolchain(backend: Any) -> dict[str, str]:
-    """The parts of a key that come from the installation."""
-    found = {
-        "triton": triton.__version__,
-        "python": ".".join(platform.python_version_tuple()[:2]),
-        "build": triton_build(),
-        "backend": digest(backend.hash())[:16],
-    }
-    if backend.target.backend == "hip" and hip_keys_depend_on_install_path():
-        found["install_path"] = digest(str(triton_folder()))[:16]
-    return found
-
-
-def toolchain_for(target: Any) -> dict[str, str]:
-    return toolchain(compiler.make_backend(target))
-
-
-def compiler_settings() -> dict[str, str]:
-    """The environment variables that are set and are part of every key."""
-    return dict(compiler.get_cache_invalidating_env_vars())
-
-
-@functools.cache
-def triton_build() -> str:
-    prime_triton_key()
-    return digest(cache.triton_key())[:16]
-
-
 def _path_name(names: list[str], path: tuple[int, ...]) -> str:
     return names[path[0]] + "".join(f"[{index}]" for index in path[1:])
-
-
-def stock_cache(key: str) -> Any:
-    """The cache manager that Triton would use without ktool: its own, or the user's."""
-    return cache.get_cache_manager(key)
-
-
-def has_custom_cache() -> bool:
-    return triton.knobs.cache.manager_class is not None
-
-
-# Given a request, returns the cache manager that Triton is to use for it.
-Handler: TypeAlias = Callable[[Request], Any]
-
-
-class _ThreadState(threading.local):
-    asked: tuple[Any, ...] = ()
-    handler: Handler | None = None
-
-
-_thread = _ThreadState()
-_process_handler: Handler | None = None
-
-
-def handle_requests(handler: Handler) -> None:
-    """Let `handler` answer from now on, in every thread."""
-    global _process_handler
-    _listen()
-    _process_handler = handler
-
-
-@contextmanager
-def handling_requests(handler: Handler) -> Iterator[None]:
-    """Let `handler` answer inside this block, in this thread."""
-    _listen()
-    outer, _thread.handler = _thread.handler, handler
-    try:
-        yield
-    finally:
-        _thread.handler = outer
-
-
-class _Intercepted(BaseException):
-    """Not an Exception, so that it passes Inductor's handlers unlogged."""
-
-
-def request_made_by(action: Callable[[], object]) -> Request:
-    """Run `action` up to the point where Triton would compile, and return what it asked for."""
-
-    def stop(request: Request) -> None:
-        raise _Intercepted(request)
-
-    try:
-        with handling_requests(stop):
-            action()
-    except _Intercepted as intercepted:
-        request: Request = intercepted.args[0]
-        return request.made_by(action)
-    raise KtoolError("Triton did not ask for a binary. A jit_cache_hook may have cancelled the compile.")
-
-
-@functools.cache
-def _listen() -> None:
-    prime_triton_key()
-
-    # `compile` looks these two up on each call, so this also reaches code that has already imported it.
-    @wrap(compiler, "get_cache_key")
-    def remember(original: Any, source: Any, backend: Any, options: Any, env_vars: dict[str, str]) -> Any:
-        _thread.asked = source, backend, options, env_vars
-        return original(source, backend, options, env_vars)
-
-    @wrap(compiler, "get_cache_manager")
-    def answer(original: Any, key: str) -> Any:
-        asked, _thread.asked = _thread.asked, ()
-        handler = _thread.handler or _process_handler
-        if handler and asked and isinstance(asked[0], compiler.ASTSource):
-            return handler(Request(key, *asked))
-        return original(key)
-
-    # A global `tl.constexpr(function)`, as FlagGems has, goes into the key by its repr. With the function's address
-    # in that, no two processes would agree.
-    @wrap(triton.language.constexpr, "__repr__")
-    def without_address(original: Any, constant: Any) -> Any:
-        if isinstance(constant.value, types.FunctionType):
-            return f"constexpr[<function {constant.value.__qualname__} {Closure(constant.value).source}>]"
-        return original(constant)

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from ktool.compat import autotuning, binaries
 from ktool.compat.asking import request_for
-from ktool.compat.requests import handling_requests, stock_cache
+from ktool.compat.intercepting import handling_requests, stock_cache
 from ktool.compat.standin import stand_in_for
 from ktool.errors import describe
 from ktool.targets import parse_target
@@ -25,8 +25,8 @@ def probe(x, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
 class _Chooser:
     trials = 0
 
-    def choose(self, call: autotuning.TuningCall) -> autotuning.Choice:
-        return autotuning.Choice(call.configs[-1])
+    def choose(self, call: autotuning.TuningCall) -> autotuning.Pick:
+        return autotuning.Pick(call.configs[-1])
 
     def trial(self) -> None:
         self.trials += 1
@@ -43,7 +43,7 @@ def faults() -> Iterator[str]:
     request = request_for(probe, {"x": tensor, "BLOCK": 16})
     if request.key != stock.hash:
         yield "ktool is told another key than the one that Triton uses"
-    binaries.compile_afresh(request.source, request.backend.target, vars(request.options), files)
+    binaries.compile_afresh(request, files)
     if files[request.binary_extension] != stock.kernel:
         yield "ktool builds another binary than Triton does"
 

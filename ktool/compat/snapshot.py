@@ -22,7 +22,8 @@ import triton.language as tl
 from triton.runtime.jit import ConstexprFunction, JITFunction
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ktool.compat.closure import Closure, is_language, is_library, names_read, scope_of
+from ktool.compat.closure import Closure, is_language, is_library
+from ktool.compat.scopes import names_read, scope_of
 from ktool.compat.values import live, plain, tensor_of
 from ktool.digests import digest
 from ktool.errors import KtoolError

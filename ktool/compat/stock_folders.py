@@ -12,8 +12,8 @@ from triton.runtime import autotuner, cache
 from triton.runtime.jit import JITFunction
 
 from ktool.compat import inductor_sources, inductor_tuners
-from ktool.compat.kernels import CONFIG_OPTIONS
-from ktool.compat.requests import compiler_settings
+from ktool.compat.kernels import make_config
+from ktool.compat.toolchain import compiler_settings
 from ktool.compat.values import live
 from ktool.variants import Config, Variant
 
@@ -40,9 +40,7 @@ class TritonFolder:
         """Have the autotuner write its file of timings for a stand-in of `variant`'s kernel, with one config in it."""
         function: Any = object.__new__(_Kernel)
         vars(function).update(__name__=variant.kernel, hash=variant.kernel_key)
-        options = {name: value for name, value in config.items() if name in CONFIG_OPTIONS}
-        winner = triton.Config({name: value for name, value in config.items() if name not in options}, **options)
-        tuner = types.SimpleNamespace(fn=function, configs_timings={winner: [milliseconds] * 3})
+        tuner = types.SimpleNamespace(fn=function, configs_timings={make_config(config): [milliseconds] * 3})
 
         def without_older_file(key: str) -> Any:
             return types.SimpleNamespace(get_file=lambda name: None, put=self._manager(key).put)

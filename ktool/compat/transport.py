@@ -16,7 +16,8 @@ from typing import Any
 import cloudpickle
 from triton.runtime.jit import BoundConstexprFunction, JITCallable, JITFunction
 
-from ktool.compat.closure import Closure, is_language, is_library, scope_of
+from ktool.compat.closure import Closure, is_language, is_library
+from ktool.compat.scopes import scope_of
 
 # What a jit function has gathered by running, or needs only in order to run.
 _LEFT_BEHIND = {"_hash_lock", "__globals__", "device_caches", "compile", "CompiledKernel", "ASTSource", "run"}

@@ -3,7 +3,7 @@
 import enum
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import triton.language as tl
@@ -64,3 +64,14 @@ def dtype_name(value: Any) -> str | None:
 
 def is_descriptor(value: Any) -> bool:
     return hasattr(value, "block_shape") and hasattr(value, "base")
+
+
+def triton_dtype(spelling: str) -> Any:
+    """`spelling` is as in a signature, like `fp16`."""
+    return tl.dtype(spelling)
+
+
+def descriptor(base: Any, shape: Sequence[int], strides: Sequence[int], block_shape: Sequence[int]) -> Any:
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    return TensorDescriptor(base, shape, strides, list(block_shape))

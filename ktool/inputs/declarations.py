@@ -1,20 +1,17 @@
 """A kernel as a manifest or the flags declare it: checked for form, and not yet loaded."""
 
-import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ktool.dtypes import dtype_called
-from ktool.errors import InputError, reading, suggest
+from ktool.errors import InputError, reading
 from ktool.inputs import expressions
+from ktool.inputs.fields import require_known, scalar, text, texts, tolerance, value_lists
 from ktool.launches import Launch
 from ktool.targets import Target
 
-MAX_COMBINATIONS = 100_000
 MAX_VARIANTS = 500_000
 
 
@@ -80,61 +77,6 @@ def _require_shallow(value: Any) -> None:
         raise InputError(f"lists may nest {expressions.MAX_DEPTH} levels deep. Flatten this one.")
 
 
-def require_known(table: Mapping[str, Any], known: list[str]) -> None:
-    for name in table:
-        if name not in known:
-            raise InputError(f"there is no field '{name}'. {suggest(name, known)}")
-
-
-def text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise InputError(f"this must be a string with something in it, not {value!r}.")
-    return value.strip()
-
-
-def texts(value: Any) -> tuple[str, ...]:
-    return tuple(map(text, value if isinstance(value, list) else [value]))
-
-
-def combinations(value: Any) -> list[dict[str, Any]]:
-    """A list of tables as it stands, or the product of a table of lists."""
-    if isinstance(value, dict):
-        columns = {name: items if isinstance(items, list) else [items] for name, items in value.items()}
-        total = math.prod(map(len, columns.values()))
-        if total > MAX_COMBINATIONS:
-            raise InputError(f"this makes {total:,} combinations, and the limit is {MAX_COMBINATIONS:,}. List fewer.")
-        value = [dict(zip(columns, row, strict=True)) for row in itertools.product(*columns.values())]
-    if not isinstance(value, list) or not all(isinstance(row, dict) for row in value):
-        raise InputError("this must be a table of lists, like { n = [1024, 4096] }, or a list of tables.")
-    if not value:
-        raise InputError("an empty list leaves nothing to build. Give at least one value.")
-    return value
-
-
-def _values(value: Any) -> list[dict[str, Any]]:
-    return [{name: _constant(item) for name, item in row.items()} for row in combinations(value)]
-
-
-def _constant(value: Any) -> Any:
-    """In sizes and configs, a string is a dtype, a constant expression or, failing both, just text."""
-    if isinstance(value, list):
-        return tuple(map(_constant, value))
-    if not isinstance(_scalar(value), str):
-        return value
-    try:
-        return dtype_called(value) or expressions.evaluate(value, {})
-    except InputError:
-        if value[:1].isdigit():
-            raise
-        return value
-
-
-def _scalar(value: Any) -> Any:
-    if not isinstance(value, bool | int | float | str):
-        raise InputError(f"{value!r} is not a number, a boolean, a string or a list of those.")
-    return value
-
-
 def _arguments(table: Any) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise InputError('this must be a table, like { x = "fp32[n]" }.')
@@ -148,7 +90,7 @@ def _arguments(table: Any) -> dict[str, Any]:
 def _strings_in(value: Any) -> list[str]:
     if isinstance(value, list):
         return [string for item in value for string in _strings_in(item)]
-    return [value] if isinstance(_scalar(value), str) else []
+    return [value] if isinstance(scalar(value), str) else []
 
 
 def _expression(value: Any) -> str:
@@ -170,19 +112,13 @@ def _function(value: Any) -> str:
     return text(value)
 
 
-def tolerance(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value < math.inf:
-        raise InputError(f"this must be a number, zero or more, not {value!r}.")
-    return float(value)
-
-
 _READERS: dict[str, Callable[[Any], Any]] = {
     "source": _function,
-    "sizes": _values,
+    "sizes": value_lists,
     "args": _arguments,
     "inputs": _function,
     "signature": text,
-    "configs": _values,
+    "configs": value_lists,
     "where": _expression,
     "grid": _grid,
     "reference": _function,

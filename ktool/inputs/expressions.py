@@ -85,7 +85,10 @@ _SYNTAX = (
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
-        raise InputError(f"an expression may have {MAX_LENGTH} characters, and this has {len(text)}.")
+        raise InputError(
+            f"an expression may have {MAX_LENGTH} characters, and this has {len(text)}. "
+            "Shorten it, or make the value in an `inputs` function."
+        )
     try:
         tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -113,7 +116,7 @@ def evaluate(text: str, names: Mapping[str, Any]) -> Any:
     except OverflowError:
         raise InputError(f"'{text}' gives a number of more than {MAX_BITS} bits. Make it smaller.") from None
     except (ArithmeticError, TypeError, ValueError, IndexError) as error:
-        raise InputError(f"'{text}' cannot be worked out: {error}.") from None
+        raise InputError(f"'{text}' cannot be worked out: {error}. Check the values that it uses.") from None
 
 
 class _Evaluator:

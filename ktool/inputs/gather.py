@@ -70,7 +70,10 @@ def gather(inputs: Sequence[str], flags: dict[str, Any], module: str | None, scr
         elif path.exists() and path.suffix != ".toml" and (traces := read_traces(path)):
             loose.traces += [replace(trace, checks=checks_in(flags)) for trace in traces]
         elif path.is_dir():
-            raise InputError(f"{path}: this folder has no ktool.toml, no kernel of Inductor's and no tritonparse log.")
+            raise InputError(
+                f"{path}: this folder has no ktool.toml, no kernel of Inductor's and no tritonparse log. "
+                "Name a script, a manifest or a trace in it."
+            )
         elif not path.is_file() and ":" in item:
             loose.kernels.append(declare_by_flags(item, for_kernels))
         elif not path.is_file():

@@ -73,7 +73,7 @@ def _load_kernel(declared: Declaration) -> Any:
 
 def _tuned_names(kernel: Any, configs: list[dict[str, Any]] | None) -> list[set[str]]:
     """For each config, the names that it sets."""
-    own = [config.all_kwargs() for autotuner in kernels.autotuners(kernel) for config in autotuner.configs]
+    own = list(map(kernels.live_values, kernels.own_configs(kernel)))
     return [set(config) for config in configs or own or [{}]]
 
 

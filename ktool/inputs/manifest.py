@@ -6,14 +6,14 @@ from typing import Any
 
 from ktool.capture.script import Script
 from ktool.errors import InputError, reading
-from ktool.inputs.declarations import Declaration, declare, require_known, texts
+from ktool.inputs.declarations import Declaration, declare
+from ktool.inputs.fields import require_known, texts
 from ktool.inputs.scripts import declare_scripts
 from ktool.settings import read_manifest_table
 
 
 @dataclass(frozen=True)
 class Manifest:
-    path: Path
     targets: tuple[str, ...]
     kernels: list[Declaration]
     scripts: list[Script]
@@ -33,7 +33,6 @@ def read_manifest(path: Path) -> Manifest:
             raise InputError("it declares nothing. Add a [[kernel]] or a [[script]]; docs/manifests.md shows how.")
     folder = path.absolute().parent
     return Manifest(
-        path,
         tuple(str(folder / target) if target.endswith(".json") else target for target in targets),
         [declare(kernel, f"{path}: kernel {n}", folder) for n, kernel in enumerate(kernels, 1)],
         [s for n, script in enumerate(scripts, 1) for s in declare_scripts(script, f"{path}: script {n}", folder)],

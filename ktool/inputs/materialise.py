@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
 
+from ktool.compat.values import descriptor, live
 from ktool.dtypes import DType
 from ktool.errors import InputError, reading
 from ktool.inputs.expressions import FunctionName
@@ -32,9 +31,10 @@ def materialise(values: Mapping[str, Any], device: str, folder: Path) -> dict[st
                     memory[buffer] = _filled(buffer, dtype, extents[buffer], device)
                 return memory[buffer].as_strided(shape, strides, start)
             case DType():
-                return getattr(tl, value.triton)
+                return live(f"tl.{value.triton}")
             case Descriptor(tensor, block_shape):
-                return TensorDescriptor.from_tensor(real(tensor), list(block_shape))
+                base = real(tensor)
+                return descriptor(base, base.shape, base.stride(), block_shape)
             case FunctionName(source):
                 return load(source, folder)
         return tuple(map(real, value)) if type(value) is tuple else value
@@ -45,7 +45,8 @@ def materialise(values: Mapping[str, Any], device: str, folder: Path) -> dict[st
             try:
                 made[name] = real(value)
             except (RuntimeError, AssertionError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                raise InputError(f"it cannot be made: {str(error).partition(chr(10))[0]}") from None
+                cause = str(error).partition("\n")[0].rstrip(".")
+                raise InputError(f"it cannot be made: {cause}. Check its dtype, shape and strides.") from None
     return made
 
 

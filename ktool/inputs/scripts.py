@@ -8,7 +8,7 @@ from typing import Any
 
 from ktool.capture.script import Script
 from ktool.errors import InputError, reading, suggest
-from ktool.inputs.declarations import combinations, require_known, text, texts, tolerance
+from ktool.inputs.fields import combinations, require_known, text, texts, tolerance
 from ktool.launches import Checks
 
 CHECK_FIELDS = ("rtol", "atol", "ignore")
@@ -29,7 +29,7 @@ def declare_scripts(table: Mapping[str, Any], place: str, folder: Path) -> list[
 
 def script(words: Sequence[str], folder: Path, fields: Mapping[str, Any]) -> Script:
     if words[0] == "-m" and len(words) < 2:
-        raise InputError("-m needs the name of a module.")
+        raise InputError("-m needs the name of a module. Write it like -m package.train.")
     if words[0] != "-m" and not (folder / words[0]).is_file():
         hint = suggest(Path(words[0]).name, (path.name for path in (folder / words[0]).parent.glob("*.py")))
         raise InputError(f"there is no script {folder / words[0]}. {hint}")

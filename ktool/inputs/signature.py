@@ -22,7 +22,10 @@ def read_signature(text: str, *parameter_lists: Sequence[str]) -> tuple[dict[str
     names = next((names for names in parameter_lists if len(names) == len(entries)), None)
     if names is None:
         wanted = parameter_lists[0]
-        raise InputError(f"it has {len(entries)} entries, and the kernel takes {len(wanted)}: {', '.join(wanted)}.")
+        raise InputError(
+            f"it has {len(entries)} entries, and the kernel takes {len(wanted)}: {', '.join(wanted)}. "
+            "Give one for each, in that order."
+        )
     arguments, types = {}, {}
     for name, entry in zip(names, entries, strict=True):
         with reading(name):

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ktool.build.native import native_target
+from ktool.build.probe import native_target
 from ktool.compat.versions import supported_architectures
 from ktool.errors import InputError, reading
-from ktool.inputs.declarations import require_known
+from ktool.inputs.fields import require_known
 from ktool.targets import Target, parse_target
 
 _FIGURES = ("sms", "shared_memory", "memory", "l2_cache", "threads_per_sm", "threads_per_block")

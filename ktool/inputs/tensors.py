@@ -83,7 +83,7 @@ class Tensor:
 
     def _filled(self, fill: str, *bounds: float) -> "Tensor":
         if not all(isinstance(bound, int | float) for bound in bounds):
-            raise InputError(f"{fill} takes numbers.")
+            raise InputError(f"{fill} takes numbers. Write it like .full(0) or .uniform(-1, 1).")
         return replace(self, buffer=Buffer(fill, bounds))
 
 

@@ -15,6 +15,7 @@ from ktool.lock.text import read_lock
 from ktool.lock.updating import impose
 from ktool.store.store import Store
 from ktool.targets import Target
+from ktool.units import some_of
 
 _CAUSES_SHOWN = 3  # for each kernel
 
@@ -102,5 +103,4 @@ def _read(path: Path) -> Lock:
 
 
 def _line(kernel: str, device: str, causes: list[str]) -> str:
-    more = [f"and {len(causes) - _CAUSES_SHOWN} more"] if len(causes) > _CAUSES_SHOWN else []
-    return f"  {kernel} on {device}: {'; '.join(causes[:_CAUSES_SHOWN] + more)}"
+    return f"  {kernel} on {device}: {some_of(causes, _CAUSES_SHOWN, '; ')}"

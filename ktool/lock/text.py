@@ -11,7 +11,7 @@ import tomlkit
 
 from ktool.digests import canonical
 from ktool.errors import InputError, reading
-from ktool.inputs.declarations import require_known
+from ktool.inputs.fields import require_known
 from ktool.inputs.targets import profile_of, target_in
 from ktool.lock.contents import Choice, Lock, Locked, Use
 from ktool.store.layer import RECORD_NAME, name_of

@@ -15,6 +15,7 @@ from ktool.store.layer import name_of
 from ktool.store.records import UNCHECKED, Artifact, Winner
 from ktool.store.store import Store
 from ktool.tune.results import TuneReport
+from ktool.writing import replacing
 
 
 def seed(store: Store, members: Sequence[Member]) -> None:
@@ -46,7 +47,8 @@ def update(path: Path, members: Sequence[Member], report: TuneReport) -> bool:
             text = lock_text(lock)
             if path.exists() and path.read_text(encoding="utf-8-sig") == text:
                 return False
-            _replace(path.resolve(), text)
+            with replacing(path.resolve()) as file:
+                file.write(text.encode())
     except OSError as error:
         raise KtoolError(
             f"cannot write {path}: {error.strerror}. The store has the winners; mend that and run this again."
@@ -93,15 +95,3 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _replace(path: Path, text: str) -> None:
-    temporary = path.with_name(f".{os.urandom(8).hex()}.part")
-    try:
-        with temporary.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

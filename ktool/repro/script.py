@@ -3,16 +3,16 @@
 import re
 from typing import Any
 
+from ktool.compat.spellings import GLUON_SOURCE, NEEDS_AS_CODE
 from ktool.errors import KtoolError
 from ktool.repro.definitions import Definitions
-from ktool.store.records import UNUSABLE, Binary
+from ktool.store.records import Binary
 from ktool.targets import parse_target
 from ktool.variants import INDUCTOR, SHORT_KEY
 
 _OWN_NAMES = ("TARGET", "CONFIG", "SIGNATURE", "CONSTANTS", "ATTRS", "OPTIONS", "GRID", "KERNEL", "arguments", "main")
 _HELPER_NAMES = ("tensor", "module", "os", "types", "collections", "enum", "ASTSource", "GPUTarget", "TensorDescriptor")
 
-_GLUON_SOURCE = "from triton.experimental.gluon._runtime import GluonASTSource as ASTSource"
 
 _MODULE = '''\
 def module(name, attributes):
@@ -70,7 +70,7 @@ def write_script(binary: Binary, recipe: dict[str, Any]) -> str:
     # Without the first, Triton's own cache could answer with a binary of an older constant.
     environment = {"TRITON_ALWAYS_COMPILE": "1"} | binary.variant.environment
     is_gluon = recipe["functions"][recipe["kernel"]["function"]].get("is_gluon")
-    source = _GLUON_SOURCE if is_gluon else "from triton.compiler import ASTSource"
+    source = GLUON_SOURCE if is_gluon else "from triton.compiler import ASTSource"
     imports = ["import torch", "import triton", "import triton.language as tl", *sorted(definitions.imports)]
     imports += ["from triton.backends.compiler import GPUTarget", source]
     head = [_docstring(binary, no_launch), "import os", f"os.environ.update({environment})", "\n".join(imports)]
@@ -139,13 +139,10 @@ def _checks(binary: Binary) -> list[str]:
     target, reason = parse_target(binary.target), binary.verdict.reason
     if undefined := re.search(r"the binary calls ([^,]+),.*", reason):
         return [_UNDEFINED.format(symbol=undefined[1].encode(), reason=undefined[0])]
-    limits = (
-        ("compiled.metadata.shared", target.shared_memory, "shared memory"),
-        ("compiled.metadata.num_warps * TARGET.warp_size", target.threads_per_block, "threads"),
-        ('(getattr(compiled.metadata, "tmem_size", 0) or 0)', target.tensor_memory, "tensor memory"),
-    )
-    exceeded = (limit for limit in limits if binary.verdict.status == UNUSABLE and limit[2] in reason)
-    return [_LIMIT.format(needed=needed, limit=limit, name=name) for needed, limit, name in exceeded]
+    return [
+        _LIMIT.format(needed=NEEDS_AS_CODE[name], limit=limit, name=name.replace("_", " "))
+        for name, limit in target.limits_exceeded_by(binary.resources).items()
+    ]
 
 
 def _table(spelled: dict[Any, str], indent: str = "") -> str:

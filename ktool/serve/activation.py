@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ktool.compat import imports
 from ktool.compat.versions import untested_torch, untested_version
-from ktool.serve import report
+from ktool.serve import events
 
 if TYPE_CHECKING:
     from ktool.compat.autotuning import Chooser
@@ -21,7 +21,7 @@ def activate(winners: "Chooser | None" = None, tuners: "TunerServer | None" = No
     if _is_active:
         return
     _is_active = True
-    with report.harmless("hook into Triton", report.BLIND):
+    with events.harmless("hook into Triton", events.BLIND):
         if (untested_version() or untested_torch()) and not _is_vetted():
             return
         _hook(winners, tuners)
@@ -32,9 +32,9 @@ def _is_vetted() -> bool:
 
     doubt = doubt_about_versions()
     if doubt and doubt.is_fatal:
-        report.warn(f"{doubt.message}, so nothing is served", report.BLIND)
+        events.warn(f"{doubt.message}, so nothing is served", events.BLIND)
     elif doubt:
-        report.warn(doubt.message)
+        events.warn(doubt.message)
     return not (doubt and doubt.is_fatal)
 
 
@@ -49,18 +49,18 @@ def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
         inductor_tuning,
         refuge,
     )
-    from ktool.compat.requests import handle_requests
+    from ktool.compat.intercepting import handle_requests
     from ktool.serve.binaries import cache_for
     from ktool.serve.graphs import GraphServer
     from ktool.serve.host_modules import serve_host_modules
-    from ktool.serve.mode import current_store
     from ktool.serve.timings import TimingServer
     from ktool.serve.tuners import TunerServer
     from ktool.serve.winners import WinnerServer
+    from ktool.store.opening import open_store
 
     def once_loaded(name: str, hook: Any, *args: Any) -> None:
         def install(module: Any) -> None:
-            with report.harmless(f"hook into {name}", report.BLIND):
+            with events.harmless(f"hook into {name}", events.BLIND):
                 hook(module, *args)
 
         imports.when_imported(name, install)
@@ -68,10 +68,10 @@ def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
     winners = winners or WinnerServer()
     tuners, timings, graphs = tuners or TunerServer(winners), TimingServer(), GraphServer()
     handle_requests(cache_for)
-    refuge.move_when_unwritable(report.warn)
+    refuge.move_when_unwritable(events.warn)
     autotuning.install(winners)
-    serve_host_modules(current_store)
-    host_modules.watch_builds(lambda name: report.warn(f"{report.HOST_BUILD} {name} with the C compiler"))
+    serve_host_modules(open_store)
+    host_modules.watch_builds(lambda name: events.warn(f"{events.HOST_BUILD} {name} with the C compiler"))
     once_loaded(imports.INDUCTOR_TASKS, inductor_hooks.keep_tritons_ptxas)
     once_loaded(imports.KERNEL_TRACING, inductor_hooks.narrow_traced_kernels, winners)
     once_loaded(imports.INDUCTOR_TUNER, inductor_tuning.serve_tuners, tuners)
@@ -84,7 +84,7 @@ def _hook(winners: "Chooser | None", tuners: "TunerServer | None") -> None:
     once_loaded(imports.INDUCTOR_PADDING, inductor_timings.serve_padding, timings)
     once_loaded(imports.INDUCTOR_CACHES, inductor_graphs.serve_graphs, "FxGraphCache", graphs)
     once_loaded(imports.AUTOGRAD_CACHE, inductor_graphs.serve_graphs, "AOTAutogradCache", graphs)
-    if recording := os.environ.get(report.RECORD_VARIABLE):
+    if recording := os.environ.get(events.RECORD_VARIABLE):
         from ktool.compat.watching import watch_launches
         from ktool.serve.recorder import Recorder
 

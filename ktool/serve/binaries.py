@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ktool.compat import binaries
+from ktool.compat import binaries, compile_errors
 from ktool.compat.gpu import is_current, shared_memory_here
-from ktool.compat.requests import Request, has_custom_cache, stock_cache
+from ktool.compat.intercepting import has_custom_cache, stock_cache
+from ktool.compat.requests import Request
 from ktool.digests import digest
 from ktool.errors import DamageError, UnreadableError
-from ktool.serve import report
-from ktool.serve.mode import current_store
-from ktool.serve.reasons import why_no_binary
-from ktool.store.copies import note_group
+from ktool.rules.reasons import why_no_binary
+from ktool.serve import events
+from ktool.serve.copies import note_group
+from ktool.store.opening import open_store
 from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.targets import parse_target
@@ -23,13 +24,13 @@ from ktool.variants import INDUCTOR
 def cache_for(request: Request) -> Any:
     """The cache manager that Triton is to use for `request`."""
     reason = "ktool failed; see the warning"
-    with report.harmless(f"serve {request.source.name}"):
+    with events.harmless(f"serve {request.name}"):
         if request.is_overridden:
             reason = "TRITON_ALWAYS_COMPILE or TRITON_KERNEL_OVERRIDE is set"
-        elif request.closure.asks_for_target and not is_current(request.backend.target):
+        elif request.closure.asks_for_target and not is_current(request.gpu_target):
             reason = "it asks which target it is built for, and Triton's driver would name another"
         else:
-            return _ServingCache(request, current_store())
+            return _ServingCache(request, open_store())
     return _UnservedCache(request, stock_cache(request.key), reason)
 
 
@@ -55,9 +56,9 @@ class _UnservedCache:
         return self._miss(self._reason, self._stock.get_group(name))
 
     def _miss(self, reason: str, stock_group: Any) -> Any:
-        report.note(report.MISS, kernel=self._request.source.name, kind="binary", key=self._request.key, reason=reason)
+        events.note(events.MISS, kernel=self._request.name, kind="binary", key=self._request.key, reason=reason)
         if not stock_group or self._request.is_overridden:
-            report.note(report.COMPILED)
+            events.note(events.COMPILED)
         return stock_group
 
 
@@ -75,7 +76,7 @@ class _ServingCache(_UnservedCache):
 
     def get_group(self, name: str) -> Any:
         found, reason, stock_group = None, "ktool failed; see the warning", None
-        with report.harmless(f"serve {self._request.source.name}"):
+        with events.harmless(f"serve {self._request.name}"):
             try:
                 found = self._look_up(name)
                 reason = "" if found else why_no_binary(self._store, self._request.variant)
@@ -84,13 +85,13 @@ class _ServingCache(_UnservedCache):
             except DamageError as damage:
                 reason = f"its entry is damaged ({damage})"
         if found:
-            report.note(report.SERVED, kernel=self._request.source.name)
+            events.note(events.SERVED, kernel=self._request.name)
             if isinstance(found, Exception):
                 raise found
             return found
         # A copy in Triton's folder has no digest, so it is compiled again for the store, if that can take it.
         if has_custom_cache() or not self._store.writable:
-            with report.harmless("read Triton's cache"):
+            with events.harmless("read Triton's cache"):
                 stock_group = self._stock.get_group(name)
         return self._miss(reason, stock_group)
 
@@ -101,8 +102,8 @@ class _ServingCache(_UnservedCache):
 
     def put_group(self, name: str, group: Mapping[str, str]) -> Any:
         if self._store.writable:
-            with report.harmless(f"store {self._request.source.name}"):
-                from ktool.serve.judging import judge  # its ELF reader is slow to import, and a hit does without
+            with events.harmless(f"store {self._request.name}"):
+                from ktool.rules.judging import judge  # its ELF reader is slow to import, and a hit does without
 
                 target = parse_target(self._request.variant.target)
                 self._store.put_binary(
@@ -124,7 +125,7 @@ class _ServingCache(_UnservedCache):
             return None
         self._store.touch(binary)
         if binary.verdict and not binary.files:
-            return binaries.recreate_error(binary.verdict.error, binary.verdict.message)
+            return compile_errors.recreate_error(binary.verdict.error, binary.verdict.message)
         # AOTInductor packages the assembly, and would not ask for it in a way that can be seen.
         files = binaries.localised(self._store.read_files(binary, assembly=variant.consumer == INDUCTOR))
         files = binaries.rekeyed(files, binary.key, variant.key)

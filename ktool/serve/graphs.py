@@ -7,9 +7,10 @@ from ktool.compat import inductor_sources
 from ktool.compat.gpu import current_device, has_gpu
 from ktool.compat.inductor_pool import gpu_model
 from ktool.digests import digest, digest_bytes
-from ktool.serve import report
-from ktool.serve.mode import current_store, retunes, serves_graphs
-from ktool.store.copies import note_copy
+from ktool.serve import events
+from ktool.serve.copies import note_copy
+from ktool.serve.mode import retunes, serves_graphs
+from ktool.store.opening import open_store
 from ktool.store.records import GRAPH, SOURCE, Artifact
 from ktool.store.store import Store
 from ktool.targets import target_name
@@ -20,10 +21,10 @@ class GraphServer:
         self._renewed: set[str] = set()  # keys of the graphs that this run of `autotune` has made
 
     def loaded(self, text: str) -> None:
-        with report.harmless("store a kernel's source"):
-            name, store = inductor_sources.kernel_name(text) or "", current_store()
-            if recording := os.environ.get(report.RECORD_VARIABLE):
-                report.append_line(recording, {"module": name, "source": text})
+        with events.harmless("store a kernel's source"):
+            name, store = inductor_sources.kernel_name(text) or "", open_store()
+            if recording := os.environ.get(events.RECORD_VARIABLE):
+                events.append_line(recording, {"module": name, "source": text})
             if source := _source(store, text):
                 store.touch(source)
             elif store.writable:
@@ -33,8 +34,8 @@ class GraphServer:
                 store.put_artifact(Artifact(SOURCE, name, *gpu, inductor_sources.identity(text)), text.encode())
 
     def lacks(self, kernels: list[str]) -> bool:
-        with report.harmless("look up a graph's kernels"):
-            store = current_store()
+        with events.harmless("look up a graph's kernels"):
+            store = open_store()
             return store.writable and not all(_source(store, text) for text in kernels)
         return False
 
@@ -42,30 +43,30 @@ class GraphServer:
         contents = []
         # A graph has its choices made, and `autotune` is there to look at them.
         for graph in () if retunes() else self._graphs(cache, key):
-            with report.harmless("read a graph"):
-                contents.append(current_store().read_blob(graph.content))
-                current_store().touch(graph)
+            with events.harmless("read a graph"):
+                contents.append(open_store().read_blob(graph.content))
+                open_store().touch(graph)
         if contents:
-            report.note(report.GRAPH)
+            events.note(events.GRAPH)
         return contents
 
     def copied(self, root: Path, file: Path) -> None:
         note_copy(root, {file: None})
 
     def keep_graph(self, cache: str, key: str, content: bytes) -> None:
-        with report.harmless("store a graph"):
-            if serves_graphs() and current_store().writable and has_gpu():
+        with events.harmless("store a graph"):
+            if serves_graphs() and open_store().writable and has_gpu():
                 if retunes() and key not in self._renewed:
                     self._renewed.add(key)
                     for older in self._graphs(cache, key):
-                        current_store().discard(older)
+                        open_store().discard(older)
                 slot = digest_bytes(content)
                 if not any(graph.slot == slot for graph in self._graphs(cache, key)):
-                    current_store().put_artifact(Artifact(GRAPH, cache, *current_device(), digest(key), slot), content)
+                    open_store().put_artifact(Artifact(GRAPH, cache, *current_device(), digest(key), slot), content)
 
     def _graphs(self, cache: str, key: str) -> list[Artifact]:
-        with report.harmless("look up a graph"):
-            return list(current_store().artifacts(GRAPH, cache, digest(key))) if serves_graphs() else []
+        with events.harmless("look up a graph"):
+            return list(open_store().artifacts(GRAPH, cache, digest(key))) if serves_graphs() else []
         return []
 
 

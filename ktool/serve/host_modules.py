@@ -9,8 +9,8 @@ from typing import Any
 
 from ktool.compat import host_modules
 from ktool.digests import digest
-from ktool.serve import report
-from ktool.store.copies import note_copy
+from ktool.serve import events
+from ktool.serve.copies import note_copy
 from ktool.store.records import HOST, MODULE, Artifact
 from ktool.store.store import Store
 
@@ -39,7 +39,7 @@ class _ModuleCache:
 
     def get_file(self, name: str) -> Any:
         path = self._stock.get_file(name)
-        with report.harmless(f"serve the host module {name}"):
+        with events.harmless(f"serve the host module {name}"):
             store, wanted = self._store(), self._record(name)
             module = best_module(store, wanted.kernel, wanted.key)
             # One that was built with another C library may not load, so it does not replace Triton's own copy.
@@ -55,7 +55,7 @@ class _ModuleCache:
         return path
 
     def put(self, data: bytes, name: str, binary: bool = True) -> Any:
-        with report.harmless(f"store the host module {name}"):
+        with events.harmless(f"store the host module {name}"):
             if (store := self._store()).writable:
                 store.put_artifact(self._record(name), data)
         return self._stock.put(data, name, binary)

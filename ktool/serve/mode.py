@@ -2,16 +2,11 @@
 
 import os
 
-from ktool.serve import report
+from ktool.serve import events
 from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
 from ktool.store.layer import name_of
-from ktool.store.opening import open_store
 from ktool.store.records import Record
 from ktool.store.store import Store
-
-
-def current_store() -> Store:
-    return open_store()
 
 
 def retunes() -> bool:
@@ -23,7 +18,7 @@ def use(store: Store, choice: Record) -> None:
     """Note that the program goes by a winner or a timing: for `prune`, and for the lock file."""
     store.touch(choice)
     if retunes():
-        report.note(report.USED, name=name_of(choice))
+        events.note(events.USED, name=name_of(choice))
 
 
 def retunes_all() -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 from ktool.compat import kernels
 from ktool.compat.closure import Closure
-from ktool.compat.requests import compiler_settings
-from ktool.serve import report
+from ktool.compat.toolchain import compiler_settings
+from ktool.serve import events
 
 # A counter or a seed makes every launch distinct. Past this many, one that Triton would not tell apart is dropped.
 _EXACT_LAUNCHES = 256
@@ -23,7 +23,7 @@ class Recorder:
     def __call__(self, kernel: Any, arguments: dict[str, Any], grid: Any, *, under_autotuner: bool) -> None:
         if under_autotuner:
             return
-        with report.harmless(f"record {kernels.kernel_name(kernel)}"):
+        with events.harmless(f"record {kernels.kernel_name(kernel)}"):
             outline = kernels.outline(kernel, arguments, exact=self._counts[id(kernel)] < _EXACT_LAUNCHES)
             if outline not in self._seen:
                 self._seen.add(outline)
@@ -49,7 +49,7 @@ class Recorder:
                 raise
         if kernel is not function:
             calls = _each_config(kernel, on_meta(arguments, closure))
-            launch["key"] = list(kernel.keys)
+            launch["key"] = kernels.key_names(kernel)
             launch["configs"] = [
                 {"config": config, "sets": {name: writer.value(value) for name, value in changed.items()}}
                 for config, changed in calls
@@ -57,15 +57,14 @@ class Recorder:
         for name, written in writer.functions.items():
             if name not in self._written:
                 self._written.add(name)
-                report.append_line(self._path, {"function": name, **written})
-        report.append_line(self._path, launch)
+                events.append_line(self._path, {"function": name, **written})
+        events.append_line(self._path, launch)
 
 
 def _each_config(autotuner: Any, arguments: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
     """Each config, with the arguments that it, its hook and the heuristics add or change."""
-    configs = (
-        kernels.prune(autotuner, autotuner.configs, arguments) if len(autotuner.configs) > 1 else autotuner.configs
-    )
+    own = kernels.own_configs(autotuner)
+    configs = kernels.prune(autotuner, own, arguments) if len(own) > 1 else own
     calls = ((config, kernels.apply_config(autotuner, config, arguments)[1]) for config in configs)
     return [
         (
@@ -77,9 +76,9 @@ def _each_config(autotuner: Any, arguments: dict[str, Any]) -> list[tuple[Any, d
 
 
 def _import_name(kernel: Any) -> str | None:
-    """`module:name` of a module-level object that has `kernel` among its layers."""
+    """`module:name` of a module-level object that has `kernel` among its wrappers."""
     module = kernels.jit_function(kernel).__module__
     for name, value in vars(sys.modules[module]).items() if module != "__main__" and module in sys.modules else ():
-        if kernels.is_kernel(value) and any(layer is kernel for layer in kernels.layers(value)):
+        if kernels.is_kernel(value) and any(wrapper is kernel for wrapper in kernels.wrappers(value)):
             return f"{module}:{name}"
     return None

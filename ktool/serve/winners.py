@@ -4,64 +4,65 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ktool.compat import kernels
-from ktool.compat.autotuning import Choice, TuningCall
+from ktool.compat.autotuning import Pick, TuningCall
 from ktool.compat.gpu import current_device
 from ktool.compat.values import live
-from ktool.serve import report
+from ktool.rules.problems import problem_of_arguments
+from ktool.rules.reasons import why_no_winner
+from ktool.serve import events
 from ktool.serve.lending import lenders
-from ktool.serve.mode import current_store, use
-from ktool.serve.problems import autotuners_problem
-from ktool.serve.reasons import why_no_winner
+from ktool.serve.mode import use
+from ktool.store.opening import open_store
 from ktool.store.records import UNCHECKED, Problem, Winner, now
 from ktool.store.store import Store
 from ktool.variants import format_values
 
 
 class WinnerServer:
-    def choose(self, call: TuningCall) -> Choice | None:
-        with report.harmless(f"look up the winner of {kernels.kernel_name(call.autotuner)}"):
-            return self._choose(call, current_store())
+    def choose(self, call: TuningCall) -> Pick | None:
+        with events.harmless(f"look up the winner of {kernels.kernel_name(call.autotuner)}"):
+            return self._choose(call, open_store())
         return None
 
     def trial(self) -> None:
-        report.note(report.TRIAL)
+        events.note(events.TRIAL)
 
     def tuned(self, call: TuningCall, config: Any, time_us: float, spread_us: float) -> None:
-        with report.harmless(f"store the winner of {kernels.kernel_name(call.autotuner)}"):
-            store = current_store()
+        with events.harmless(f"store the winner of {kernels.kernel_name(call.autotuner)}"):
+            store = open_store()
             if store.writable:
                 values = kernels.config_values(config)
                 winner = Winner(
-                    problem_for(call), *current_device(), values, UNCHECKED, time_us, spread_us, measured=now()
+                    problem_of_call(call), *current_device(), values, UNCHECKED, time_us, spread_us, measured=now()
                 )
                 store.put_winner(winner)
 
-    def _choose(self, call: TuningCall, store: Store) -> Choice | None:
-        problem, (target, device) = problem_for(call), current_device()
+    def _choose(self, call: TuningCall, store: Store) -> Pick | None:
+        problem, (target, device) = problem_of_call(call), current_device()
         if found := first_allowed(store.winners_for(problem, device), call):
             winner, config = found
             use(store, winner)
-            report.note(report.WINNER, kernel=winner.kernel, key=winner.key)
-            return Choice(config, winner.time_us)
+            events.note(events.WINNER, kernel=winner.kernel, key=winner.key)
+            return Pick(config, winner.time_us)
         if len(call.configs) == 1:
-            return Choice(call.configs[0])
+            return Pick(call.configs[0])
         if found := first_allowed(lenders(store, problem, target, device), call):
             winner, config = found
             store.touch(winner)
             lender = {"tuning_key": winner.problem.tuning_key, "device": winner.device}
-            report.note(
-                report.LOAN, kernel=problem.kernel, tuning_key=problem.tuning_key, config=winner.config, lender=lender
+            events.note(
+                events.LOAN, kernel=problem.kernel, tuning_key=problem.tuning_key, config=winner.config, lender=lender
             )
-            return Choice(config)
+            return Pick(config)
         reason = why_no_winner(store, problem, device)
         if stored := next(store.winners_for(problem, device), None):
             reason = f"its winner, {format_values(stored.config)}, is not among the configs that this call allows"
-        report.note(report.MISS, kernel=problem.kernel, kind="winner", key=problem.key_on(device), reason=reason)
+        events.note(events.MISS, kernel=problem.kernel, kind="winner", key=problem.key_on(device), reason=reason)
         return None
 
 
-def problem_for(call: TuningCall) -> Problem:
-    return autotuners_problem(call.autotuner, call.arguments, call.configs)
+def problem_of_call(call: TuningCall) -> Problem:
+    return problem_of_arguments(call.autotuner, call.arguments, call.configs)
 
 
 def first_allowed(winners: Iterable[Winner], call: TuningCall) -> tuple[Winner, Any] | None:
@@ -78,8 +79,9 @@ def first_allowed(winners: Iterable[Winner], call: TuningCall) -> tuple[Winner, 
 
 def _declared_config(call: TuningCall, values: Mapping[str, Any]) -> Any:
     config = kernels.config_for(call.autotuner, {name: live(value) for name, value in values.items()})
-    if any(config is own for own in call.autotuner.configs):
+    own_configs = kernels.own_configs(call.autotuner)
+    if any(config is own for own in own_configs):
         return None  # it is one of the kernel's own, and this call has pruned it
     # Beside the kernel's own, since a pruning function may fall back on whatever it is given when nothing fits.
-    kept = kernels.prune(call.autotuner, [*call.autotuner.configs, config], call.arguments, rank=False)
+    kept = kernels.prune(call.autotuner, [*own_configs, config], call.arguments, rank=False)
     return config if config in kept else None

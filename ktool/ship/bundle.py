@@ -9,7 +9,7 @@ from typing import BinaryIO
 import zstandard
 
 from ktool.errors import DamageError, InputError, KtoolError
-from ktool.progress import Progress
+from ktool.progress import Progress, tracked
 from ktool.ship.merging import LARGEST_FILE, Item, Moved, Sifter, unpacked_size
 from ktool.store.layer import (
     MARKER,
@@ -23,6 +23,7 @@ from ktool.store.layer import (
 from ktool.store.records import is_blob_name
 from ktool.store.store import Store
 from ktool.units import format_size
+from ktool.writing import replacing
 
 _BLOCK = tarfile.BLOCKSIZE
 _LEAST_ON_DISK = 4096  # so that the limit on size bounds the number of files too
@@ -32,25 +33,17 @@ def write_bundle(store: Store, items: list[Item], path: Path, progress: Progress
     """Names, order and content alone decide the bytes. Raises DamageError, and then leaves `path` as it was."""
     _check_destination(path)
     blobs = sorted({name for item in items for name in item.blobs})
-    temporary = path.with_name(f".{os.urandom(8).hex()}.part")
-    progress.expect("Packing", len(blobs))
+    packer = zstandard.ZstdCompressor(level=6, write_checksum=True)
     try:
-        with temporary.open("wb") as file:
-            with zstandard.ZstdCompressor(level=6, write_checksum=True).stream_writer(file, closefd=False) as archive:
-                archive.write(_member(MARKER, MARKER_TEXT.encode()))
-                for name in blobs:
-                    archive.write(_member(blob_place(name), store.packed_blob(name)))
-                    progress.advance("Packing")
-                for item in items:
-                    archive.write(_member(item.name, item.data))
-                archive.write(bytes(2 * _BLOCK))
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        with replacing(path) as file, packer.stream_writer(file, closefd=False) as archive:
+            archive.write(_member(MARKER, MARKER_TEXT.encode()))
+            for name in tracked(blobs, "Packing", progress):
+                archive.write(_member(blob_place(name), store.packed_blob(name)))
+            for item in items:
+                archive.write(_member(item.name, item.data))
+            archive.write(bytes(2 * _BLOCK))
     except OSError as error:
         raise KtoolError(f"cannot write {path}: {error.strerror}. Mend that, or name another file.") from None
-    finally:
-        temporary.unlink(missing_ok=True)
     return Moved(len(items), path.stat().st_size)
 
 

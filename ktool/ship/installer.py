@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from ktool.compat import binaries, stock_folders
-from ktool.compat.requests import compiler_settings, toolchain_for
 from ktool.compat.standin import gpu_target, stand_in_for
+from ktool.compat.toolchain import compiler_settings, toolchain_for
 from ktool.errors import KtoolError
+from ktool.rules.reasons import toolchain_differences
 from ktool.serve.host_modules import best_module
-from ktool.serve.reasons import toolchain_differences
 from ktool.ship import installing
 from ktool.ship.installing import Installed
 from ktool.store.records import GRAPH, MODULE, SOURCE, TIMING, Artifact, Binary, Record, Winner

@@ -1,6 +1,5 @@
 """`ktool cache install`: a store as plain cache folders, for programs that run without ktool."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from ktool.store.records import HOST, Record, Winner, decode
 from ktool.store.store import Store
 from ktool.targets import Target, parse_target
 from ktool.workers import NO_GPU, Crew
+from ktool.writing import require_writable_folder
 
 TRITON, INDUCTOR = "triton", "inductor"  # the folders
 
@@ -65,9 +65,7 @@ def install(
 
 
 def _check_destination(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{folder}: {nearest} is not a folder that can be written to. Choose another.")
+    require_writable_folder(folder)
     if Layer(folder).is_store:
         raise InputError(f"{folder} is a store. Name another folder; --cache-dir names the store to install from.")
 
@@ -80,6 +78,7 @@ def _for_one_model(records: list[Record], named: list[Target]) -> list[Record]:
         raise InputError(f"the store has winners for {' and '.join(sorted(devices))}. Choose one model, like -t h100.")
     if found and not devices:
         raise InputError(
-            f"-t: the store has winners for {' and '.join(sorted(found))}, and none for {named[0].device}."
+            f"-t: the store has winners for {' and '.join(sorted(found))}, and none for {named[0].device}. "
+            "Name one of those, or run `ktool autotune` on that GPU."
         )
     return [r for r in records if not isinstance(r, Winner) or r.device in devices]

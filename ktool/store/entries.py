@@ -58,9 +58,9 @@ class Selection:
         return self.matches(record) or (record.kind == MODULE and (not self.kinds or MODULE in self.kinds))
 
 
-def list_records(store: Store, key_prefix: str = "", kind: str = "") -> Iterator[Record]:
+def list_records(store: Store, kind: str = "") -> Iterator[Record]:
     """The intact ones, in all layers. `verify` reports the others. Raises UnreadableError."""
-    return (record for _, _, record in locate_records(store, key_prefix, kind))
+    return (record for _, _, record in locate_records(store, kind=kind))
 
 
 def locate_records(store: Store, key_prefix: str = "", kind: str = "") -> Iterator[tuple[Layer, str, Record]]:

@@ -13,8 +13,8 @@ from typing import Any
 
 from ktool.digests import digest
 from ktool.errors import DamageError
+from ktool.store.permissions import share
 from ktool.store.records import Binary, decode, encode
-from ktool.store.sharing import share
 from ktool.store.store import Store
 
 WORK_VARIABLE = "KTOOL_WORK_DIR"
@@ -30,7 +30,7 @@ class Journal:
         self._store = store
         self._cache: Any = None
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         return int(self._attempt(len) or 0)
 
     def get(self, key: str) -> Any:

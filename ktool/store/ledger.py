@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterable
 
 from ktool.store.layer import LEDGER, Layer
-from ktool.store.sharing import share
+from ktool.store.permissions import share
 
 ADDED, REMOVED = "+", "-"
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ktool.errors import InputError
-from ktool.store.copies import find_copies
 from ktool.store.entries import Entry, Selection, list_entries, size_of
 from ktool.store.journal import discard_journal
 from ktool.store.layer import MARKER_TEXT, Layer
@@ -70,19 +69,6 @@ def prune(store: Store, policy: Policy, *, dry_run: bool = False, now: float | N
         if policy.everything and not (dry_run or policy.selection or policy.has_rule):
             discard_journal(store)
     return Pruned(removed, freed, size, protected)
-
-
-def prune_copies(policy: Policy, *, dry_run: bool = False) -> tuple[int, int, int]:
-    """With no rule, all go. Returns how many did, their size, and the size of the rest."""
-    copies = sorted(((copy, copy.size) for copy in find_copies()), key=lambda pair: pair[0].last_used)
-    removed, freed, size = 0, 0, sum(own for _, own in copies)
-    for copy, own in copies:
-        is_expired = policy.older_than is not None and time.time() - copy.last_used > policy.older_than
-        if is_expired or not policy.has_rule or (policy.max_size is not None and size > policy.max_size):
-            removed, freed, size = removed + 1, freed + own, size - own
-            if not dry_run:
-                copy.remove()
-    return removed, freed, size
 
 
 def require_store(layer: Layer) -> None:

@@ -27,8 +27,8 @@ from ktool.store.layer import (
     record_name,
     winner_name,
 )
+from ktool.store.permissions import make_folder, share
 from ktool.store.records import GRAPH, MODULE, SOURCE, UNCHECKED, Artifact, Binary, Problem, Record, Winner
-from ktool.store.sharing import make_folder, share
 from ktool.variants import Variant
 
 ASSEMBLY = ("ptx", "amdgcn")
@@ -73,9 +73,9 @@ class Store:
         found = self._intact("binaries", variant.kernel, "", ending) if variant.twin else ()
         return next((b for b in found if isinstance(b, Binary) and b.variant.twin == variant.twin), None)
 
-    def binaries(self, kernel: str, key: str = "") -> Iterator[Binary]:
-        """A kernel's intact binaries and verdicts; with `key`, only those under it."""
-        return (record for record in self._intact("binaries", kernel, key) if isinstance(record, Binary))
+    def binaries(self, kernel: str) -> Iterator[Binary]:
+        """A kernel's intact binaries and verdicts."""
+        return (record for record in self._intact("binaries", kernel, "") if isinstance(record, Binary))
 
     def winners(self, kernel: str, key: str = "") -> Iterator[Winner]:
         """A kernel's intact winners; with `key`, only those under it."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from ktool.errors import DamageError, UnreadableError
 from ktool.progress import Progress, tracked
 from ktool.store import ledger
-from ktool.store.copies import find_copies
 from ktool.store.journal import discard_journal, journal_fault
 from ktool.store.layer import LEDGER, MARKER, MARKER_TEXT, RECORD_NAME, Layer
 from ktool.store.prune import remove, require_store
@@ -47,16 +46,6 @@ def verify(store: Store, *, repair: bool = False, progress: Progress | None = No
         if repair:
             discard_journal(store)
     return Verified(len(names), list(dict.fromkeys(damage)))
-
-
-def verify_copies(*, repair: bool = False) -> list[str]:
-    """Serving mends these by itself, but a program that runs without ktool would load them."""
-    damage = []
-    for copy in find_copies():
-        damage += (faults := copy.faults())
-        if faults and repair:
-            copy.remove()
-    return damage
 
 
 def _faults(layer: Layer, name: str) -> dict[Path, str]:

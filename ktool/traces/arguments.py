@@ -31,7 +31,8 @@ class DescriptorSpec:
 def made(values: Iterable[Any]) -> list[Any]:
     """With real tensors, in a worker. Floats are random, and integers are zeros, since they may be indices."""
     import torch
-    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    from ktool.compat.values import descriptor
 
     values = list(values)
     specs = [value.base if isinstance(value, DescriptorSpec) else value for value in values]
@@ -40,7 +41,7 @@ def made(values: Iterable[Any]) -> list[Any]:
 
     def make(value: Any) -> Any:
         if isinstance(value, DescriptorSpec):
-            return TensorDescriptor(make(value.base), value.shape, value.strides, value.block_shape)
+            return descriptor(make(value.base), value.shape, value.strides, value.block_shape)
         if not isinstance(value, TensorSpec):
             return value
         place, dtype = (value.storage, value.dtype), getattr(torch, value.dtype)

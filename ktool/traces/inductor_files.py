@@ -1,9 +1,8 @@
 """Reading an `output_code.py`, Inductor's cache folder, and the kernel sources in a store."""
 
-import re
 from pathlib import Path
 
-from ktool.compat import inductor_sources
+from ktool.compat import cache_folders, inductor_sources
 from ktool.errors import InputError
 from ktool.store.entries import list_records
 from ktool.store.records import SOURCE, Artifact
@@ -21,20 +20,14 @@ def read_modules(path: Path) -> InductorTrace | None:
     wrappers = {file: text for file, text in texts.items() if inductor_sources.is_wrapper(text)}
     kernels = [kernel for file, text in wrappers.items() for kernel in _kernels_in(file, text)]
     loose = [text for file, text in texts.items() if file not in wrappers]
-    # A cache also has the templates and fusions that were only timed. Those in a graph are numbered.
-    kernels = distinct([*kernels, *(filter(_is_numbered, loose) if wrappers else loose)])
+    # A cache also has the templates and fusions that were only timed.
+    kernels = distinct([*kernels, *(filter(inductor_sources.is_numbered, loose) if wrappers else loose)])
     if not kernels:
         return None
-    runnable = [
-        text for text in wrappers.values() if re.search(r"^def (get_args|benchmark_compiled_module)", text, re.M)
-    ]
+    runnable = list(filter(inductor_sources.is_runnable, wrappers.values()))
     folders = path.glob("*") if path.is_dir() else _folders_of_kernels(path, texts[path], kernels)
-    best_configs = sorted({file for folder in folders for file in folder.glob("*.best_config")})
+    best_configs = sorted({file for folder in folders for file in cache_folders.best_configs_in(folder)})
     return InductorTrace(path, kernels, [], runnable, best_configs, obstacle="" if runnable else _NO_ARGUMENTS)
-
-
-def _is_numbered(text: str) -> bool:
-    return re.search(r"_\d+$", inductor_sources.kernel_name(text) or "") is not None
 
 
 def _kernels_in(file: Path, wrapper: str) -> list[str]:
@@ -48,8 +41,8 @@ def _kernels_in(file: Path, wrapper: str) -> list[str]:
 
 def _folders_of_kernels(path: Path, text: str, kernels: list[str]) -> list[Path]:
     """Where a lone file's best configs can be: in the cache that it is still part of, or in the one that it names."""
-    named = [Path(file).parent for file in re.findall(r"^# kernel path: (.+)$", text, re.MULTILINE)]
-    beside = [path.absolute().parents[1] / inductor_sources.file_stem(kernel)[1:3] for kernel in kernels]
+    named = [Path(file).parent for file in inductor_sources.kernel_files_named_in(text)]
+    beside = [cache_folders.folder_beside(path, kernel) for kernel in kernels]
     return [folder for folder in (*named, *beside) if folder.is_dir()]
 
 

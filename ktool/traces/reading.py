@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ktool.compat import inductor_sources
+from ktool.compat import cache_folders, inductor_sources
 from ktool.errors import InputError
 from ktool.store.layer import MARKER
 from ktool.textfiles import lines_of, pieces_of, read_text, start_of
@@ -45,7 +45,7 @@ def _read_folder(folder: Path) -> list[Trace]:
     logs = [(file, lines_of(file)) for file, start in starts.items() if is_tritonparse_log(start)]
     files = [file for file, start in starts.items() if is_execution_trace(start)]
     files += [file for file in sorted(folder.glob("*.py")) if is_runnable_graph(read_text(file))]
-    caches = [inner for inner in sorted(folder.iterdir()) if len(inner.name) > 2 and any(inner.glob("??/c*.py"))]
+    caches = [inner for inner in sorted(folder.iterdir()) if cache_folders.is_inductors(inner)]
     found = [read_tritonparse(folder, logs) if logs else None, *map(_read_file, files)]
     return list(filter(None, [*found, *map(read_modules, [folder, *caches])]))
 

@@ -32,4 +32,4 @@ class Trace(abc.ABC):
 
     def require(self, launched: set[str]) -> None:
         if not launched:
-            raise KtoolError(f"{self} led to no Triton kernel.")
+            raise KtoolError(f"{self} led to no Triton kernel. Give a trace of a run that launched some on a GPU.")

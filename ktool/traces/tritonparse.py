@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ktool.compat.inductor_sources import is_generated
 from ktool.errors import InputError
 from ktool.traces.trace import Trace
 
@@ -44,7 +45,7 @@ class LoggedKernel:
 
     @property
     def is_inductors(self) -> bool:
-        return "@triton_heuristics." in self.code
+        return is_generated(self.code)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,10 @@ def read_tritonparse(path: Path, logs: Iterable[tuple[Path, Iterable[str]]]) -> 
                     if compilations.setdefault(compilation.metadata["hash"], compilation) is compilation:
                         kernels.setdefault(kernel, kernel).compilations.append(compilation)
             except (KeyError, TypeError, AttributeError) as error:
-                raise InputError(f"{file}: line {number} is not an event of tritonparse's ({error!r}).") from None
+                raise InputError(
+                    f"{file}: line {number} is not an event of tritonparse's ({error!r}). "
+                    "Record the log again, or remove that line."
+                ) from None
     if not kernels:
         raise InputError(
             f"{path}: it has no compile of a Python kernel. Start tritonparse before the first kernel runs."

@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import triton.language as tl
-
+from ktool.compat.values import triton_dtype
 from ktool.dtypes import dtype_called, spelled_for_signature
 from ktool.errors import KtoolError
 from ktool.traces.arguments import DescriptorSpec, TensorSpec
@@ -26,7 +25,7 @@ def _argument(name: str, logged: dict[str, Any]) -> Any:
     if "value" in logged:
         return logged["value"]
     if kind == "dtype" and not logged["repr"].startswith("torch."):
-        return tl.dtype(logged["repr"])
+        return triton_dtype(logged["repr"])
     try:
         return ast.literal_eval(logged["repr"].removeprefix("constexpr[").removesuffix("]" * (kind == "constexpr")))
     except (ValueError, SyntaxError):
@@ -54,7 +53,7 @@ def signature_of(compilation: Compilation, parameters: Sequence[str]) -> dict[st
 def constants_of(compilation: Compilation) -> dict[tuple[int, ...], Any]:
     def live(value: Any) -> Any:
         if isinstance(value, str) and (dtype := re.fullmatch(r"triton\.language\.core\.dtype\('(\w+)'\)", value)):
-            return tl.dtype(dtype[1])
+            return triton_dtype(dtype[1])
         return tuple(map(live, value)) if isinstance(value, list) else value
 
     return {path: live(value) for path, value in compilation.constants.items()}

@@ -78,7 +78,9 @@ class Replay:
         for compilation in logged.compilations:
             options = recorded_ir.launch_options(compilation.metadata, target, is_tuned="autotune" in logged.code)
             launch = next(iter(compilation.launches.values()), None)
-            arguments = launch_arguments(launch) if launch else example_arguments(compilation, function.arg_names)
+            arguments = (
+                launch_arguments(launch) if launch else example_arguments(compilation, kernels.argument_names(function))
+            )
             calls.append((launch and launch["grid"], _made(arguments) | options))
         for grid, arguments in calls:
             function[grid](**arguments)
@@ -87,7 +89,7 @@ class Replay:
         kernel = self._kernel_of(logged, bare=False)
         if not (autotuners := kernels.autotuners(kernel)):
             return
-        tuned = {name for config in autotuners[0].configs for name in config.kwargs}
+        tuned = {name for config in kernels.own_configs(autotuners[0]) for name in config.kwargs}
         derived = tuned | kernels.heuristic_names(kernel)
         calls: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
         for launch in (launch for compilation in logged.compilations for launch in compilation.launches.values()):
@@ -103,7 +105,7 @@ class Replay:
             definition = self._definition(logged, _on_its_line(logged), bare=True)
             function = definition.run(f"{INDUCTOR_TASKS}.logged" if logged.is_inductors else "__main__")
             for compilation in logged.compilations:
-                signature = signature_of(compilation, function.arg_names)
+                signature = signature_of(compilation, kernels.argument_names(function))
                 source = recorded_ir.RecordedSource(function, signature, constants_of(compilation), compilation.ttir)
                 planner.add(recorded_ir.request_for(source, compilation.metadata, planner.planning.target))
         except Exception as error:
@@ -168,7 +170,7 @@ def _installed(logged: LoggedKernel) -> Any:
         if is_library:
             module = importlib.import_module(file.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
             kernel = getattr(module, logged.name)
-            return kernel if kernels.jit_function(kernel).src in logged.code else None
+            return kernel if kernels.text_of(kernel) in logged.code else None
     return None
 
 

@@ -7,14 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 
-from ktool.build.job import Assignment, BuildReport, collect, plans_from, running_user_code, submit
+from ktool.build.job import Assignment, plans_from, running_user_code, submit
 from ktool.build.plans import Plan, Planning
+from ktool.build.results import BuildReport, collect
 from ktool.launches import Declared
 from ktool.tune.budget import Budget
 from ktool.tune.gpus import Gpus, Rigs
 from ktool.tune.results import Finding, TuneReport, Used
 from ktool.tune.rig import Rig
-from ktool.tune.search import Planned, Search, Tools, settled_winner
+from ktool.tune.search import PlannedLaunch, Search, Tools, settled_winner
 from ktool.variants import JIT, Config
 from ktool.workers import Crew, Worker
 
@@ -63,9 +64,9 @@ def _inductor_plans(planner: Worker, configs: dict[int, Config]) -> list[Plan]:
 
 
 def _search_all(plans: list[Plan], rigs: Rigs, gpus: int, tools: Tools, budget: Budget) -> dict[str, Finding]:
-    groups: defaultdict[str, list[Planned]] = defaultdict(list)
+    groups: defaultdict[str, list[PlannedLaunch]] = defaultdict(list)
     for position, plan in enumerate(plans):
-        groups[_group(plan)].append((plan, position))
+        groups[_group(plan)].append(PlannedLaunch(plan, position))
     findings = {}
     for key, launches in groups.items():
         if not tools.force and (winner := settled_winner(tools.store, launches)):
@@ -73,7 +74,7 @@ def _search_all(plans: list[Plan], rigs: Rigs, gpus: int, tools: Tools, budget: 
             findings[key] = Finding.reusing(winner)
         elif not budget:
             # The compilers work ahead while earlier searches have the GPU.
-            tools.pool.submit(launches[0][0].orders, rank=launches[0][1])
+            tools.pool.submit(launches[0].plan.orders, rank=launches[0].handle)
     open_keys = [key for key in groups if key not in findings]
     tools.progress.expect(_ACTIVITY, len(open_keys))
     at_once = max(1, min(gpus, len(open_keys)))

@@ -58,7 +58,10 @@ class LocalGpus:
         while self._wanted and not self._wanted.includes(target):
             rig.close()
             if not (untried := [gpu for gpu in untried if gpu[0] != target.device]):
-                raise NoGpuError(f"-t: this machine has no such GPU, only {', '.join(dict.fromkeys(models))}.")
+                raise NoGpuError(
+                    f"-t: this machine has no such GPU, only {', '.join(dict.fromkeys(models))}. "
+                    "Name one of those, or leave out -t."
+                )
             rig, target = self._open(untried.pop(0)[1])
         self._others = [variables for model, variables in untried if model == target.device]
         self.count += len(self._others)
@@ -118,6 +121,10 @@ class Rigs:
                 self._free.put(rig)
                 return result
         self._free.put(rig)  # for the next caller to raise too
+        if isinstance(rig, NoRoomError):
+            raise NoRoomError(f"{rig}. Free the GPU, or tune at smaller sizes.")
+        if isinstance(rig, GpuLostError):
+            raise GpuLostError(f"{rig}. Run this again to go on.")
         raise rig
 
     def close(self) -> None:

@@ -18,6 +18,7 @@ import torch
 
 from ktool.compat import gpu
 from ktool.compat.closure import Closure
+from ktool.compat.requests import constants_in
 from ktool.compat.transport import pack
 from ktool.tune.buffers import bytes_of, named_tensors
 from ktool.tune.subject import Entrant, Subject
@@ -59,7 +60,7 @@ def write_parcel(subject: Subject, entrants: dict[int, Entrant], function: Any, 
         layout = tuple(value.shape), value.stride(), value.storage_offset()
         return storages[storage.data_ptr()], str(value.device), value.dtype, layout
 
-    constants = [value for entrant in entrants.values() for value in entrant.source.constants.values()]
+    constants = [value for entrant in entrants.values() for value in constants_in(entrant.source)]
     contents = pack(
         (replace(subject, entrant=entrants.__getitem__), entrants), Closure(function, constants), by_reference
     )

@@ -13,7 +13,7 @@ from ktool.workers import Callee, WorkerLostError
 _LOAD_TIMEOUT = 300  # loading may run the C compiler
 
 # Gives the key and the files of a candidate's binary.
-Fetch = Callable[[int], tuple[str, Mapping[str, bytes]]]
+FetchBinary = Callable[[int], tuple[str, Mapping[str, bytes]]]
 
 
 class NoRoomError(KtoolError):
@@ -32,7 +32,7 @@ class Rig:
         self._worker: Callee | None = None
         self._warming: threading.Thread | None = None
         self._launch: Any = None
-        self._fetch: Fetch = lambda index: ("", {})
+        self._fetch: FetchBinary = lambda index: ("", {})
         self._loaded: set[int] | None = None  # None until the worker has opened the launch
 
     @property
@@ -54,7 +54,7 @@ class Rig:
         warming.start()
         self._warming = warming
 
-    def select(self, launch: Any, fetch: Fetch) -> None:
+    def select(self, launch: Any, fetch: FetchBinary) -> None:
         """Turn to a launch. The worker makes its tensors when a trial first needs them."""
         self._fetch = fetch
         if launch != self._launch:
@@ -102,7 +102,10 @@ class Rig:
                 self.worker.call("open", self._launch)
             except WorkerLostError as lost:
                 self.close()
-                raise KtoolError(f"the process that runs the trials {lost} while making the arguments.") from None
+                raise KtoolError(
+                    f"the process that runs the trials {lost} while making the arguments. "
+                    "Check `inputs` and `reference`, or try smaller sizes."
+                ) from None
             self._loaded = set()
         return self._loaded
 

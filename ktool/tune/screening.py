@@ -23,11 +23,11 @@ class Screening:
 
     def resume(self) -> None:
         """Take up the trials of an earlier search, as far as they are all there."""
-        while self._journal is not None and (saved := self._journal.get(self._journal_key())):
+        while self._journal and (saved := self._journal.get(self._journal_key())):
             self.trials[saved["name"]] = Trial(**saved["trial"])
 
     def forget(self) -> None:
-        if self._journal is not None:
+        if self._journal:
             for position in range(len(self.names)):
                 self._journal.forget(f"{self._key}-{position}")
 
@@ -43,7 +43,7 @@ class Screening:
         else:
             trial = replace(self._perform(index), resources=dict(resources))
             self.performed += 1
-        if self._journal is not None:
+        if self._journal:
             self._journal.put(self._journal_key(), {"name": name, "trial": asdict(trial)})
         self.trials[name] = trial
 

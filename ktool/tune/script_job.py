@@ -5,7 +5,8 @@ from pathlib import Path
 from ktool.build.plans import Ahead
 from ktool.capture.script import Program
 from ktool.errors import KtoolError
-from ktool.serve.report import EVENTS_VARIABLE, HOST_BUILD, choices_used, read_report
+from ktool.serve.events import EVENTS_VARIABLE, HOST_BUILD
+from ktool.serve.summary import choices_used, read_summary
 from ktool.settings import GRAPHS_VARIABLE, RETUNE_VARIABLE
 from ktool.store.layer import name_of, winner_name
 from ktool.store.records import Artifact, Winner
@@ -14,7 +15,7 @@ from ktool.tune.budget import Budget
 from ktool.tune.questions import Reuse, Tune
 from ktool.tune.results import Finding
 from ktool.tune.rig import NoRoomError, Rig
-from ktool.tune.search import Search, Tools
+from ktool.tune.search import PlannedLaunch, Search, Tools
 from ktool.workers import Crew, Worker, WorkerLostError
 
 
@@ -41,19 +42,21 @@ class ScriptTuning:
             target = self._program.call("target")
             self.devices[target.device] = target
         except WorkerLostError as lost:
-            raise KtoolError(f"{self._script} {lost}.") from None
+            raise KtoolError(
+                f"{self._script} {lost}. Check that it runs without ktool; finished searches are in the store."
+            ) from None
         finally:
             self._program.kill()
             self._rig.close()
-        report = read_report(self._events)
-        self.compiled, self.trials = report.compiled, report.trials
-        self.notes += [warning for warning in report.warnings if not warning.startswith(HOST_BUILD)]
+        summary = read_summary(self._events)
+        self.compiled, self.trials = summary.compiled, summary.trials
+        self.notes += [warning for warning in summary.warnings if not warning.startswith(HOST_BUILD)]
         used = map(self._tools.store.record, choices_used(self._events))
         self.choices = [c for c in used if isinstance(c, Artifact) or (isinstance(c, Winner) and c.trials)]
         for choice in self.choices:
             if isinstance(choice, Winner) and choice.search:
                 self.findings.setdefault(name_of(choice), Finding.reusing(choice))
-        self._script.require({*report.kernels, *(finding.problem.kernel for finding in self.findings.values())})
+        self._script.require({*summary.kernels, *(finding.problem.kernel for finding in self.findings.values())})
         if not self.findings:
             self.notes.append(f"{self._script} launched no kernel with several configs.")
 
@@ -86,13 +89,19 @@ class ScriptTuning:
             rig = Rig(self._living_program, self._timeout)
         # How many launches are still to come is unknown, so each search may use half of the time that is left.
         budget = self._budget.for_one_of(2)
-        finding = Search([(plan, question.parcel)], rig, self._tools, budget, settle_disputes=True).run()
+        finding = Search([PlannedLaunch(plan, question.parcel)], rig, self._tools, budget, settle_disputes=True).run()
         self.findings[winner_name(plan.problem, plan.target.device, was_searched=True)] = finding
         if finding.error:
-            raise KtoolError(f"{plan.title} has no winner, so {self._script} cannot go on: {finding.error}.")
+            raise KtoolError(
+                f"{plan.title} has no winner, so {self._script} cannot go on: {finding.error}. "
+                "Check that the kernel runs without ktool."
+            )
         return finding.winner
 
     def _living_program(self) -> Worker:
         if not self._program.is_alive:
-            raise KtoolError(f"a config faulted or hung in the process of {self._script}, which cannot go on.")
+            raise KtoolError(
+                f"a config faulted or hung in the process of {self._script}, which cannot go on. "
+                "Remove that config, or declare the kernel in a manifest, where trials get a process of their own."
+            )
         return self._program

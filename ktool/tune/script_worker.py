@@ -17,7 +17,7 @@ from ktool.build.plans import Ahead, Plan, Planning
 from ktool.build.space import Space
 from ktool.capture.script import Program
 from ktool.compat import inductor_tuners
-from ktool.compat.autotuning import Choice, TuningCall
+from ktool.compat.autotuning import Pick, TuningCall
 from ktool.compat.gpu import current_device
 from ktool.compat.imports import CUDA_GRAPHS
 from ktool.errors import describe
@@ -26,19 +26,19 @@ from ktool.serve.activation import activate
 from ktool.serve.environment import serve_children, serving_variables
 from ktool.serve.mode import use
 from ktool.serve.tuners import TunerServer, stands
-from ktool.serve.winners import WinnerServer, first_allowed, problem_for
+from ktool.serve.winners import WinnerServer, first_allowed, problem_of_call
 from ktool.store.layer import name_of
 from ktool.store.opening import Folders
 from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
 from ktool.targets import Target
 from ktool.tune.buffers import Buffers
-from ktool.tune.compiled import CompiledLaunch, outputs_restored
+from ktool.tune.inductor import InductorLaunch, outputs_restored
 from ktool.tune.parcel import pointed_at, write_parcel
 from ktool.tune.questions import Reuse, Tune
 from ktool.tune.subject import Entrant, Subject, subject_of
 from ktool.tune.worker import BenchHost, require_gpu
-from ktool.workers import ask_parent, tell_parent
+from ktool.worker_side import ask_parent, tell_parent
 
 
 class ScriptWorker(BenchHost, WinnerServer, TunerServer):
@@ -65,13 +65,13 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         subject = self._subject
         self.set_up(lambda: subject)
 
-    def choose(self, call: TuningCall) -> Choice | None:
+    def choose(self, call: TuningCall) -> Pick | None:
         if len(call.configs) == 1 or not self._can_search():
             return super().choose(call)
-        if found := first_allowed(self._standing(problem_for(call)), call):
+        if found := first_allowed(self._standing(problem_of_call(call)), call):
             use(self._store, found[0])
             ask_parent(Reuse(found[0]))
-            return Choice(found[1], found[0].time_us)
+            return Pick(found[1], found[0].time_us)
         if call.grid is None:
             return None  # torch.compile is tracing, with no real tensors. The launch will come to `pick`.
         with self._tuning():
@@ -84,14 +84,15 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
             return self._pick(tuner, configs, args)
 
     def _pick(self, tuner: Any, configs: Sequence[Any], args: Sequence[Any]) -> Any:
-        launch = CompiledLaunch(tuner, configs, args)
+        launch = InductorLaunch(tuner, configs, args)
         plan, subject = launch.plan(require_gpu()), launch.subject(self._script.checks)
         values = [candidate.config for candidate in plan.candidates]
         known = (winner for winner in self._standing(plan.problem) if winner.config in values)
-        winner = next(known, None) or self._search(plan, subject, _entrants(plan, subject), tuner.fn)
+        function = inductor_tuners.function_of(tuner)
+        winner = next(known, None) or self._search(plan, subject, _entrants(plan, subject), function)
         if winner:
             use(self._store, winner)
-        if winner and tuner.custom_kernel and plan.problem.space:
+        if winner and inductor_tuners.is_users_kernel(tuner) and plan.problem.space:
             self.keep_for_graphs(tuner, configs[values.index(winner.config)])
         return configs[values.index(winner.config)] if winner else None
 
@@ -120,7 +121,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
         stored = (w for w in self._store.winners_for(problem, current_device()[1]) if w.problem.space == problem.space)
         return [winner for winner in stored if name_of(winner) in self._settled or stands(winner)]
 
-    def _tune(self, call: TuningCall) -> Choice | None:
+    def _tune(self, call: TuningCall) -> Pick | None:
         space = Space(Launch(call.autotuner, "", call.arguments, call.grid, checks=self._script.checks))
         # Working out a config's call runs its pre_hook, which may write to the program's tensors.
         untouched = Buffers(call.arguments) if any(config.pre_hook for config in call.configs) else None
@@ -131,7 +132,7 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
             untouched.restore()
         torch.cuda.empty_cache()  # the trials need the room
         winner = self._search(replace(plan, label=plan.problem.label), subject, entrants, space.function)
-        return Choice(space.live_configs[space.configs.index(winner.config)], winner.time_us) if winner else None
+        return Pick(space.live_configs[space.configs.index(winner.config)], winner.time_us) if winner else None
 
     def _search(self, plan: Plan, subject: Subject, entrants: dict[int, Entrant], function: Any) -> Winner | None:
         tell_parent(Ahead(plan.orders))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ktool.build.plans import Candidate, Plan
 from ktool.build.pool import CompilePool
@@ -26,8 +26,10 @@ _ACTIVITY = "Trials"
 _QUORUM = 3  # a budget does not end a search before this many configs can vote
 _SIZES_CONSULTED, _CONFIGS_BORROWED = 3, 2
 
-# A launch's plan, and what a worker opens it by.
-Planned = tuple[Plan, Any]
+
+class PlannedLaunch(NamedTuple):
+    plan: Plan
+    handle: Any  # what a worker opens it by
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,13 @@ class Tools:
     graphs: bool = False  # whether a script's compiled graphs are stored
 
 
-def search_digest(launches: Sequence[Planned]) -> str:
+def search_digest(launches: Sequence[PlannedLaunch]) -> str:
     return digest([(plan.setup, [candidate.config for candidate in plan.candidates]) for plan, _ in launches])
 
 
-def settled_winner(store: Store, launches: Sequence[Planned]) -> Winner | None:
+def settled_winner(store: Store, launches: Sequence[PlannedLaunch]) -> Winner | None:
     """The stored winner of this very search, if it ran to its end and was checked."""
-    plan = launches[0][0]
+    plan = launches[0].plan
     stored = (w for w in store.winners_for(plan.problem, plan.target.device) if w.checked != UNCHECKED)
     stored = (winner for winner in stored if all(p.only(winner.config).candidates for p, _ in launches))
     return next((winner for winner in stored if winner.search == search_digest(launches)), None)
@@ -63,7 +65,7 @@ class Search:
 
     def __init__(
         self,
-        launches: Sequence[Planned],
+        launches: Sequence[PlannedLaunch],
         rig: Rig,
         tools: Tools,
         budget: Budget = UNLIMITED,
@@ -74,7 +76,7 @@ class Search:
         self._launches, self._rig, self._tools, self._budget = launches, rig, tools, budget
         self._settle_disputes = settle_disputes
         self._dispute: str | None = None
-        self._plan = launches[0][0]
+        self._plan = launches[0].plan
         self._screenings = [Screening(p, rig, tools.journal, timed=n == 0) for n, (p, _) in enumerate(launches)]
         self._names = self._screenings[0].names
         self._rejected: dict[str, str] = {}
@@ -90,7 +92,7 @@ class Search:
         for position, screening in enumerate(self._screenings):
             self._screen(position, [i for i, name in enumerate(screening.names) if name in right])
             result = tally(screening.trials)
-            where = f"at {self._launches[position][0].label}, " if position else ""
+            where = f"at {self._launches[position].plan.label}, " if position else ""
             self._rejected |= {name: where + reason for name, reason in result.wrong.items()}
             if result.dispute:
                 self._dispute = where + result.dispute
@@ -136,20 +138,20 @@ class Search:
         progress.expect(_ACTIVITY, len(pending))
         left = len(pending)
         for index, built in self._arrivals(position, pending):
-            candidate = self._launches[position][0].candidates[index]
+            candidate = self._launches[position].plan.candidates[index]
             if built is None or built.reason:
                 self._rejected[candidate.name] = (built and built.reason) or candidate.refusal
             else:
                 screening.run(index, _likeness(candidate, built.binary), built.binary.resources)
                 trial = screening.trials[candidate.name]
                 outcome = trial.fault or format_microseconds(min(trial.samples, default=None)) or "checked"
-                progress.detail(f"trial: {self._launches[position][0].title} [{candidate.name}]: {outcome}")
+                progress.detail(f"trial: {self._launches[position].plan.title} [{candidate.name}]: {outcome}")
             progress.advance(_ACTIVITY)
             left -= 1
         progress.advance(_ACTIVITY, left)
 
     def _arrivals(self, position: int, indices: list[int]) -> Iterator[Arrival]:
-        candidates = self._launches[position][0].candidates
+        candidates = self._launches[position].plan.candidates
         supply = Supply(candidates, self._tools.pool)
         if position or not self._budget:
             yield from supply.all_of(indices)

@@ -19,7 +19,7 @@ Arrival: TypeAlias = tuple[int, Built | None]
 _GENERATIONS = 8  # of an allowance, so that the guide learns from each before the next
 
 
-class Standing(Protocol):
+class SearchState(Protocol):
     """What a search knows so far."""
 
     def times(self) -> dict[int, float | None]:
@@ -41,7 +41,9 @@ class Supply:
         while self._waiting:
             yield self._next(None)
 
-    def within(self, budget: Budget, indices: Sequence[int], guide: "Guide", standing: Standing) -> Iterator[Arrival]:
+    def within(
+        self, budget: Budget, indices: Sequence[int], guide: "Guide", standing: SearchState
+    ) -> Iterator[Arrival]:
         untried, allowance = set(indices), budget.allowance(len(self._candidates))
         asked = 0
         while untried or self._waiting:

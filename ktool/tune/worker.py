@@ -12,10 +12,10 @@ import torch
 from ktool.build.planner import Planner
 from ktool.build.plans import Candidate, Plan, Planning
 from ktool.build.space import Space
-from ktool.compat import binaries, gpu, host_modules
+from ktool.compat import compile_errors, gpu, host_modules
 from ktool.compat.interpreter import mend_interpreter
-from ktool.compat.requests import toolchain_for
 from ktool.compat.standin import gpu_target, stand_in_for
+from ktool.compat.toolchain import toolchain_for
 from ktool.errors import InputError, KtoolError, NoGpuError, describe
 from ktool.launches import Declared, Launch
 from ktool.serve.host_modules import serve_host_modules
@@ -55,7 +55,7 @@ class BenchHost:
         except KtoolError:
             raise
         except Exception as error:
-            text = str(error) if binaries.is_out_of_resources(error) else describe(error.__cause__ or error)
+            text = str(error) if compile_errors.is_out_of_resources(error) else describe(error.__cause__ or error)
             return Fault(text.strip().splitlines()[0], fatal=not self._device_works())
 
     def _device_works(self) -> bool:
@@ -93,7 +93,7 @@ class GpuWorker(BenchHost):
             host_modules.build_launcher(pickle.loads(payload)[0])
 
     def plan(self, consumer: str) -> list[Plan]:
-        planner = Planner(Planning(self._target))
+        planner = Planner(Planning(self._target), announces=False)
         return [planner.for_jit(Space(_tunable(make))) for make in self._makers]
 
     def open(self, launch: int) -> None:

@@ -87,10 +87,10 @@ def test_a_kernel_is_tuned_once_unless_forced(ktool):
 def test_an_interrupted_search_resumes(ktool):
     manifest = CASES / "config_faults_or_hangs.toml"
     ktool("compile", manifest, "-t", "native", "--consumer", "jit")
-    before = len(Journal(Store(ktool.store)))
+    before = Journal(Store(ktool.store)).count()
     command = ktool.command("autotune", manifest, "-j", "1", "--trial-timeout", "10m")
     with subprocess.Popen(command, env=ktool.environment, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and len(Journal(Store(ktool.store))) < before + 2:
+        while process.poll() is None and Journal(Store(ktool.store)).count() < before + 2:
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130

@@ -14,18 +14,19 @@ def problem_of(kernel: Any, tuning_key: dict[str, Any]) -> Problem:
     function, name = kernels.jit_function(kernel), kernels.kernel_name(kernel)
     if kernels.is_interpreted(function):
         return Problem(name, "", "", tuning_key, "")
-    own = [kernels.config_values(config) for autotuner in kernels.autotuners(kernel) for config in autotuner.configs]
+    own = map(kernels.config_values, kernels.own_configs(kernel))
     space = digest(sorted(own, key=canonical))
     return Problem(name, Closure(function).source, text_digest(function), tuning_key, space)
 
 
-def tuners_problem(tuner: Any) -> Problem:
+def problem_of_module(tuner: Any) -> Problem:
     """Inductor tunes each of its modules once, and their text has all that the configs depend on."""
     source = inductor_sources.identity(inductor_tuners.module_text(tuner))
-    return Problem(tuner.fn.__name__, source, text_digest(tuner.fn), dict(tuner.size_hints or {}), "")
+    name, text = inductor_tuners.name_of_kernel(tuner), text_digest(inductor_tuners.function_of(tuner))
+    return Problem(name, source, text, inductor_tuners.size_hints(tuner), "")
 
 
-def autotuners_problem(autotuner: Any, arguments: dict[str, Any], pruned: Sequence[Any]) -> Problem:
+def problem_of_arguments(autotuner: Any, arguments: dict[str, Any], pruned: Sequence[Any]) -> Problem:
     """`pruned` is what the call leaves of the kernel's own configs."""
     problem = problem_of(autotuner, kernels.tuning_key(autotuner, arguments))
     spelling = kernels.stock_spelling(autotuner, arguments, pruned)

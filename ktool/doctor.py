@@ -1,20 +1,21 @@
-"""Comparing a store with this environment, before anything runs. The probe runs in a worker."""
+"""Comparing a store with this environment, before anything runs."""
 
 import os
 import shutil
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from ktool.build.probe import PROBE
 from ktool.compat.versions import supported_architectures
 from ktool.digests import digest
-from ktool.serve.reasons import setup_differences
+from ktool.rules.reasons import setup_differences
 from ktool.serve.vetting import doubt_about_versions
 from ktool.settings import LAYERS_VARIABLE
 from ktool.store.entries import list_records
 from ktool.store.records import MODULE, Binary, Winner
 from ktool.store.store import Store
 from ktool.store.verify import verify
-from ktool.targets import Target, parse_target
+from ktool.targets import Target
 from ktool.units import count
 from ktool.variants import Variant
 from ktool.workers import Crew
@@ -29,15 +30,6 @@ class Diagnosis:
     detail: str
 
 
-class Probe:
-    def look(self, targets: list[str]) -> tuple[Target | None, dict[str, dict[str, str]], dict[str, str]]:
-        """The local GPU, the toolchain for each target, and the compiler's settings."""
-        from ktool.compat import gpu, requests, standin
-
-        toolchains = {name: requests.toolchain_for(standin.gpu_target(parse_target(name))) for name in targets}
-        return gpu.local_target(), toolchains, requests.compiler_settings()
-
-
 def examine(store: Store) -> list[Diagnosis]:
     records = list(list_records(store))
     variants = [record.variant for record in records if isinstance(record, Binary)]
@@ -49,7 +41,9 @@ def examine(store: Store) -> list[Diagnosis]:
         found.append(Diagnosis(PROBLEM, "entries", f"{store.root} is empty; fill it with `ktool compile`"))
     with Crew() as crew:
         targets = sorted({variant.target for variant in variants} & set(supported_architectures()))
-        gpu, toolchains, settings = crew.start(f"{__name__}:Probe").call("look", targets)
+        probe = crew.start(PROBE)
+        toolchains = {target: probe.call("toolchain", target) for target in targets}
+        gpu, settings = probe.call("gpu"), probe.call("settings")
     found += _binaries(variants, gpu, toolchains, settings)
     found += _winners([record for record in records if isinstance(record, Winner)], gpu)
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):

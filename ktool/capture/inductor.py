@@ -14,7 +14,7 @@ from ktool.compat.inductor_planning import short_reason
 from ktool.compat.inductor_sources import with_stock_caching
 from ktool.compat.inductor_timings import Question, guess
 from ktool.errors import users_line
-from ktool.serve.problems import tuners_problem
+from ktool.rules.problems import problem_of_module
 from ktool.serve.timings import stored_timings
 from ktool.store.records import UNCHECKED, Winner
 from ktool.store.store import Store
@@ -22,7 +22,7 @@ from ktool.targets import Target
 from ktool.variants import INDUCTOR, Config
 
 
-class CompiledPlanner:
+class InductorPlanner:
     def __init__(
         self, planner: Planner, target: Target, store: Store, messages: Messages, warn: Callable[[str], None]
     ) -> None:
@@ -39,7 +39,7 @@ class CompiledPlanner:
 
     def kernel_loaded(self, tuner: Any) -> None:
         self._waiting[id(tuner)] = tuner
-        kernels.hash_now(tuner.fn)
+        kernels.hash_now(inductor_tuners.function_of(tuner))
 
     def kernel_launched(self, tuner: Any, args: Sequence[Any] | None) -> None:
         if self._waiting.pop(id(tuner), None):
@@ -75,7 +75,7 @@ class CompiledPlanner:
         return results
 
     def _plan(self, tuner: Any, args: Sequence[Any] | None) -> Plan:
-        problem, configs, target = tuners_problem(tuner), list(tuner.configs), self._target
+        problem, configs, target = problem_of_module(tuner), inductor_tuners.listed_configs(tuner), self._target
         found = self._imported.pop(id(tuner), None)
         imported = None if found is None else Winner(problem, target.name, target.device, found, UNCHECKED, None, None)
         # The winner may be a config that only the GPU could have come up with.

@@ -1,45 +1,14 @@
-"""What serving did. Each process appends events to one file, and `ktool run` adds them up."""
+"""What serving did, added up from the events of all its processes."""
 
 import contextlib
 import json
-import os
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ktool.errors import describe
-
-EVENTS_VARIABLE = "KTOOL_EVENTS"
-RECORD_VARIABLE = "KTOOL_RECORD"
-
-SERVED = "served"
-COMPILED = "compiled"
-TRIAL = "trial"
-WINNER = "winner"
-LOAN = "loan"
-GRAPH = "graph"
-MISS = "miss"
-USED = "used"  # under `autotune`, a choice that belongs in the lock file
-WARNING = "warning"
-BLIND = "blind"  # ktool could not watch a process, so its counts are not to be trusted
-
-HOST_BUILD = "Triton built its host module"
-
-_warned: set[str] = set()
-
-
-def append_line(path: str, value: Any) -> None:
-    """One write to a file opened for appending, so that lines from different processes do not mix."""
-    with contextlib.suppress(OSError), Path(path).open("ab", buffering=0) as file:
-        file.write(json.dumps(value).encode() + b"\n")
-
-
-def note(event: str, **details: Any) -> None:
-    if path := os.environ.get(EVENTS_VARIABLE):
-        append_line(path, {"event": event, **details})
+from ktool.serve.events import BLIND, COMPILED, GRAPH, LOAN, MISS, SERVED, TRIAL, USED, WARNING, WINNER
 
 
 def choices_used(path: Path) -> list[str]:
@@ -47,25 +16,8 @@ def choices_used(path: Path) -> list[str]:
     return list(dict.fromkeys(details["name"] for event, _, details in _events(path) if event == USED))
 
 
-def warn(message: str, event: str = WARNING) -> None:
-    if message not in _warned:
-        _warned.add(message)
-        note(event, message=message)
-        if EVENTS_VARIABLE not in os.environ:
-            sys.stderr.write(f"ktool: warning: {message}\n")
-
-
-@contextlib.contextmanager
-def harmless(doing: str, event: str = WARNING) -> Iterator[None]:
-    """Turn any failure inside into a warning, so that the program goes on as it would without ktool."""
-    try:
-        yield
-    except Exception as error:
-        warn(f"could not {doing}: {describe(error)}", event)
-
-
 @dataclass
-class Report:
+class Summary:
     served: int = 0
     compiled: int = 0
     trials: int = 0
@@ -83,13 +35,13 @@ class Report:
         return bool(self.compiled or self.trials or not self.watched)
 
 
-def read_report(path: Path) -> Report:
+def read_summary(path: Path) -> Summary:
     counts: Counter[str] = Counter()
     distinct: defaultdict[str, dict[bytes, Any]] = defaultdict(dict)
     for event, line, details in _events(path):
         counts[event] += 1
         distinct[event][line] = details
-    return Report(
+    return Summary(
         served=counts[SERVED],
         compiled=counts[COMPILED],
         trials=counts[TRIAL],

@@ -8,6 +8,7 @@ from typing import Any
 
 from ktool.store.records import Problem, Winner
 from ktool.store.store import Store
+from ktool.units import some_of
 from ktool.variants import INDUCTOR, JIT, Variant
 
 _SHOWN = 4
@@ -129,5 +130,4 @@ def _winners_at_first_miss(root: Path, behind: tuple[Path, ...], kernel: str) ->
 
 
 def _listed(differences: list[str]) -> str:
-    more = [f"and {len(differences) - _SHOWN} more"] if len(differences) > _SHOWN else []
-    return "; ".join(differences[:_SHOWN] + more)
+    return some_of(differences, _SHOWN, "; ")

@@ -14,8 +14,8 @@ from ktool.compat import inductor_hooks, inductor_tuners, kernels
 from ktool.compat.closure import Closure
 from ktool.digests import digest
 from ktool.launches import Checks
-from ktool.serve.problems import tuners_problem
-from ktool.serve.winners import problem_for
+from ktool.rules.problems import problem_of_module
+from ktool.serve.winners import problem_of_call
 from ktool.targets import Target
 from ktool.tune.buffers import Buffers
 from ktool.tune.subject import Entrant, Subject, has_dot
@@ -35,7 +35,7 @@ def outputs_restored(tuner: Any, args: Sequence[Any]) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class CompiledLaunch:
+class InductorLaunch:
     tuner: Any
     configs: Sequence[Any]
     args: Sequence[Any]
@@ -46,22 +46,23 @@ class CompiledLaunch:
         own = [inductor_hooks.own_config(call, config) for config in self.configs] if call else [None]
         values: list[Config]
         if call and all(own):
-            problem, values = problem_for(call), list(map(kernels.config_values, own))
+            problem, values = problem_of_call(call), list(map(kernels.config_values, own))
         else:
-            problem, values = tuners_problem(self.tuner), list(map(inductor_tuners.config_values, self.configs))
-        planner = Planner(Planning(target))
+            problem, values = problem_of_module(self.tuner), list(map(inductor_tuners.config_values, self.configs))
+        planner = Planner(Planning(target), announces=False)
         requests = (inductor_tuners.request_for(self.tuner, config) for config in self.configs)
         setup = digest(describe_arguments(inductor_tuners.named_arguments(self.tuner, self.args)))
         return Plan(problem, problem.label, target, INDUCTOR, list(map(planner.candidate, requests, values)), setup)
 
     def subject(self, checks: Checks) -> Subject:
         arguments = inductor_tuners.named_arguments(self.tuner, self.args)
+        function = inductor_tuners.function_of(self.tuner)
 
         def entrant(index: int) -> Entrant:
             config = self.configs[index]
             source = inductor_tuners.request_for(self.tuner, config).source
             call = Call({}, {}, None, inductor_tuners.grid_for(self.tuner, config, self.args))
-            return Entrant(call, source, [arguments.get(name) for name in self.tuner.fn.arg_names])
+            return Entrant(call, source, [arguments.get(name) for name in kernels.argument_names(function)])
 
-        zeroed = tuple(self.tuner.reset_to_zero_arg_names)
-        return Subject(arguments, entrant, checks, has_dot(Closure(self.tuner.fn)), zeroed)
+        zeroed = inductor_tuners.zeroed_arguments(self.tuner)
+        return Subject(arguments, entrant, checks, has_dot(Closure(function)), zeroed)

@@ -1,17 +1,18 @@
 """The copies that serving leaves in Triton's and Inductor's own folders. A note there finds each."""
 
 import contextlib
-import getpass
 import json
 import os
 import re
-import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ktool.compat.cache_folders import is_listing, is_tritons_own, stock_folders
 from ktool.digests import digest, digest_bytes
 from ktool.store.entries import size_of
+from ktool.store.prune import Policy
 
 NOTES = ".ktool-copies"
 
@@ -39,7 +40,7 @@ class Copy:
 
     def remove(self) -> None:
         """The list of a group's files goes first, so that Triton never finds part of one."""
-        for path in sorted(self.files, key=lambda path: not path.name.startswith("__grp__")):
+        for path in sorted(self.files, key=lambda path: not is_listing(path)):
             path.unlink(missing_ok=True)
         self.note.unlink(missing_ok=True)
         for folder in {path.parent for path in self.files}:
@@ -65,20 +66,8 @@ def note_copy(root: Path, files: Mapping[Path, bytes | None]) -> None:
 def note_group(listing: Path, files: Mapping[Path, bytes]) -> None:
     """For a kernel in Triton's folder, whose files `listing` names."""
     with contextlib.suppress(OSError):
-        if not _is_tritons_own(listing):
+        if not is_tritons_own(listing):
             note_copy(listing.parents[1], {listing: listing.read_bytes(), **files})
-
-
-def stock_folders() -> list[Path]:
-    """Where Triton and Inductor keep their caches under this environment, as far as that is known without them."""
-    variables, folders = os.environ, []
-    with contextlib.suppress(KeyError, OSError):  # the user has no name
-        default = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
-        folders.append(Path(variables.get("TORCHINDUCTOR_CACHE_DIR") or default))
-    if "TRITON_CACHE_DIR" in variables:
-        return [Path(variables["TRITON_CACHE_DIR"]), *folders]
-    home = Path(variables.get("TRITON_HOME") or os.path.expanduser("~"))  # noqa: PTH111  This never raises.
-    return [home / ".triton" / "cache", *folders, *(ranks for folder in folders for ranks in folder.glob("triton/*"))]
 
 
 def find_copies() -> Iterator[Copy]:
@@ -99,18 +88,34 @@ def _copy_in(note: Path, root: Path) -> Copy | None:
         with contextlib.suppress(ValueError, AttributeError):
             files = {root / name: str(known) for name, known in json.loads(note.read_text()).items()}
             files = {path: known for path, known in files.items() if root in path.parents and path.resolve() == path}
-        return Copy(note, {} if any(map(_is_tritons_own, files)) else files, note.stat().st_mtime)
+        return Copy(note, {} if any(map(is_tritons_own, files)) else files, note.stat().st_mtime)
     return None
-
-
-def _is_tritons_own(listing: Path) -> bool:
-    """Triton keeps the source of what it compiles, and the store does not."""
-    with contextlib.suppress(OSError):
-        return listing.name.startswith("__grp__") and b'.source"' in listing.read_bytes()
-    return False
 
 
 def _digest_of(path: Path) -> str | None:
     with contextlib.suppress(OSError):
         return digest_bytes(path.read_bytes())
     return None
+
+
+def verify_copies(*, repair: bool = False) -> list[str]:
+    """Serving mends these by itself, but a program that runs without ktool would load them."""
+    damage = []
+    for copy in find_copies():
+        damage += (faults := copy.faults())
+        if faults and repair:
+            copy.remove()
+    return damage
+
+
+def prune_copies(policy: Policy, *, dry_run: bool = False) -> tuple[int, int, int]:
+    """With no rule, all go. Returns how many did, their size, and the size of the rest."""
+    copies = sorted(((copy, copy.size) for copy in find_copies()), key=lambda pair: pair[0].last_used)
+    removed, freed, size = 0, 0, sum(own for _, own in copies)
+    for copy, own in copies:
+        is_expired = policy.older_than is not None and time.time() - copy.last_used > policy.older_than
+        if is_expired or not policy.has_rule or (policy.max_size is not None and size > policy.max_size):
+            removed, freed, size = removed + 1, freed + own, size - own
+            if not dry_run:
+                copy.remove()
+    return removed, freed, size

@@ -1,0 +1,75 @@
+"""What became of a build's variants."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from ktool.build.plans import Candidate, Messages, Plan
+from ktool.build.pool import CACHED, Built
+from ktool.store.records import FAILED
+from ktool.variants import INDUCTOR, JIT, SHORT_KEY
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one candidate."""
+
+    plan: Plan
+    candidate: Candidate
+    built: Built | None
+
+    @property
+    def status(self) -> str:
+        return self.built.status if self.built else FAILED
+
+    @property
+    def reason(self) -> str | None:
+        return self.built.reason if self.built else self.candidate.refusal
+
+    @property
+    def repro_hint(self) -> str:
+        return f" (ktool repro {self.built.binary.key[:SHORT_KEY]})" if self.built else ""
+
+    @property
+    def from_store(self) -> bool:
+        return self.built is not None and self.built.origin == CACHED
+
+
+@dataclass
+class BuildReport(Messages):
+    outcomes: list[Outcome] = field(default_factory=list)  # one for each distinct variant
+
+
+Submitted = list[tuple[Plan, list["Future[Built] | None"]]]
+
+
+def collect(report: BuildReport, submitted: Submitted, *, inductor_is_optional: bool) -> None:
+    """Wait for one target's variants, and add them to `report`."""
+    seen = set(map(_identity, report.outcomes))
+    broken = set()
+    for plan, futures in submitted:
+        outcomes = [Outcome(plan, c, f.result() if f else None) for c, f in zip(plan.candidates, futures, strict=True)]
+        if plan.note:
+            report.notes.append(f"{plan.title}: {plan.note}.")
+        if outcomes and all(outcome.reason for outcome in outcomes) and not (plan.is_extra or plan.is_partial):
+            if plan.consumer == INDUCTOR and inductor_is_optional:
+                if plan.title not in broken:
+                    note = f"{plan.problem.kernel} is built for the JIT only. Under torch.compile: {outcomes[0].reason}"
+                    report.notes.append(note)
+                continue
+            broken.add(plan.title)
+            under = "" if plan.consumer == JIT else " under torch.compile"
+            report.errors.append(
+                f"{plan.title} has no usable variant for {plan.target.name}{under}: "
+                f"{outcomes[0].reason}{outcomes[0].repro_hint}"
+            )
+        for outcome in outcomes:
+            if _identity(outcome) not in seen:
+                seen.add(_identity(outcome))
+                report.outcomes.append(outcome)
+    report.notes, report.errors = list(dict.fromkeys(report.notes)), list(dict.fromkeys(report.errors))
+
+
+def _identity(outcome: Outcome) -> object:
+    plan, order = outcome.plan, outcome.candidate.order
+    refused = plan.problem.kernel, plan.target.name, plan.consumer, repr(outcome.candidate.config), outcome.reason
+    return order.variant.identity if order else refused

@@ -1,0 +1,57 @@
+"""What serving does. Each process appends its events to one file."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ktool.errors import describe
+
+EVENTS_VARIABLE = "KTOOL_EVENTS"
+RECORD_VARIABLE = "KTOOL_RECORD"
+
+SERVED = "served"
+COMPILED = "compiled"
+TRIAL = "trial"
+WINNER = "winner"
+LOAN = "loan"
+GRAPH = "graph"
+MISS = "miss"
+USED = "used"  # under `autotune`, a choice that belongs in the lock file
+WARNING = "warning"
+BLIND = "blind"  # ktool could not watch a process, so its counts are not to be trusted
+
+HOST_BUILD = "Triton built its host module"
+
+_warned: set[str] = set()
+
+
+def append_line(path: str, value: Any) -> None:
+    """One write to a file opened for appending, so that lines from different processes do not mix."""
+    with contextlib.suppress(OSError), Path(path).open("ab", buffering=0) as file:
+        file.write(json.dumps(value).encode() + b"\n")
+
+
+def note(event: str, **details: Any) -> None:
+    if path := os.environ.get(EVENTS_VARIABLE):
+        append_line(path, {"event": event, **details})
+
+
+def warn(message: str, event: str = WARNING) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        note(event, message=message)
+        if EVENTS_VARIABLE not in os.environ:
+            sys.stderr.write(f"ktool: warning: {message}\n")
+
+
+@contextlib.contextmanager
+def harmless(doing: str, event: str = WARNING) -> Iterator[None]:
+    """Turn any failure inside into a warning, so that the program goes on as it would without ktool."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"could not {doing}: {describe(error)}", event)
