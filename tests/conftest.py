@@ -2,6 +2,7 @@ import functools
 import importlib.metadata
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ DATA = ROOT / "tests" / "data"
 CASES, WORKLOADS, PROGRAMS = DATA / "cases", DATA / "workloads", DATA / "programs"
 TRACES = DATA / "traces"
 H100 = "NVIDIA H100 80GB HBM3"
+PROGRESS_LINE = re.compile(r"^[A-Z]\w+: [\d,]+ of [\d,]+.*\n", re.MULTILINE)  # these come by the clock
 
 
 @functools.cache
@@ -96,7 +98,7 @@ class Ktool:
         variables = {name: str(value) for name, value in (self.environment | environment).items() if value is not None}
         done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=1200)
         assert done.returncode == code, f"exit {done.returncode}\n{done.stdout[-3000:]}\n{done.stderr[-5000:]}"
-        return Result(done.returncode, done.stdout, done.stderr)
+        return Result(done.returncode, done.stdout, PROGRESS_LINE.sub("", done.stderr))
 
     def compile(self, *args, **options):
         return self("compile", *args, "--json", **options).json["variants"]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import generate
 import pytest
-from conftest import DATA, PROGRAMS, ROOT, TRACES, Ktool
+from conftest import DATA, PROGRAMS, PROGRESS_LINE, ROOT, TRACES, Ktool
 from records import PROBLEM, put_winner
 
 from ktool.store.store import Store
@@ -117,7 +117,10 @@ def test_the_commands_that_need_a_gpu_or_a_cluster_parse():
 def test_the_readmes_transcript_is_what_the_commands_print(ktool):
     def outline(text):
         """Figures differ with the version of Triton, and from run to run."""
-        return [re.sub(r"\b\d[\d.]*( (m?s|[kM]?B))?\b", "N", line).split() for line in text.strip().splitlines()]
+        return [
+            re.sub(r"\b\d[\d.]*( (m?s|[kM]?B))?\b", "N", line).split()
+            for line in PROGRESS_LINE.sub("", text).splitlines()
+        ]
 
     shutil.copytree(ROOT / "examples", ktool.folder / "examples")
     (transcript,) = (body for kind, body in BLOCK.findall(PAGES[0].read_text()) if kind == "console")

@@ -5,10 +5,11 @@ import subprocess
 import time
 
 import pytest
-from conftest import CASES, NOTHING, PROGRAMS, counts
+from conftest import CASES, NOTHING, PROGRAMS, ROOT, counts
 
 from ktool.store.journal import Journal
 from ktool.store.store import Store
+from ktool.units import format_microseconds
 
 pytestmark = pytest.mark.gpu
 
@@ -117,3 +118,19 @@ print(ktool.best_config(tuned.plain_scale, n=4096))
 """
     result = ktool.serve(ktool.write("program.py", program))
     assert (result.out.strip(), counts(result)) == (str(winner["config"]), NOTHING)
+
+
+def test_the_report_has_the_winners_and_the_registers_that_the_driver_gives(ktool):
+    winners = tune(ktool, ROOT / "examples" / "ktool.toml", "--html", "tuning.html")["winners"]
+    page = (ktool.folder / "tuning.html").read_text()
+    assert all(format_microseconds(winner["time_us"]) in page for winner in winners)
+    program = f"""
+        import json, sys, torch
+        sys.path.insert(0, {str(ROOT / "examples")!r})
+        from softmax import softmax
+        xs = (torch.randn(2048, width, device="cuda", dtype=torch.float16) for width in (1024, 4096))
+        loaded = (softmax[(2048,)](x, torch.empty_like(x), x.shape[1], BLOCK=x.shape[1]) for x in xs)
+        print(json.dumps([[kernel.n_regs, 4 * kernel.n_spills] for kernel in loaded]))
+    """
+    recorded = [[winner["resources"][name] for name in ("registers", "spills")] for winner in winners]
+    assert ktool.serve(ktool.write("load.py", program), flags=["--strict"]).json == recorded
