@@ -10,11 +10,13 @@ from xml.etree import ElementTree
 import pytest
 from bs4 import BeautifulSoup
 from conftest import DATA, H100
-from records import PROBLEM, put_winner
+from records import PROBLEM, put_winner, variant
 from test_search import SHAPES, search
 
+from ktool.digests import digest
 from ktool.page.rendering import render
 from ktool.page.studies import Failure, studies_of
+from ktool.store.records import Binary
 from ktool.store.store import Store
 from ktool.units import format_microseconds
 
@@ -116,3 +118,15 @@ def test_what_would_spoil_the_page_is_found_before_tuning(ktool):
     assert "`html` extra" in ktool.execute(sys.executable, "-c", without, *map(str, tune), "page.html", code=2).err
     assert "has no winners" in ktool("cache", "report", "page.html", code=1).err
     assert not (ktool.folder / "page.html").exists()
+    manifest = ktool.write("ktool.toml", "targets = []")
+    assert "would be overwritten" in ktool("cache", "report", manifest, code=2).err
+    assert manifest.read_text() == "targets = []"
+
+
+def test_a_winner_with_no_search_gets_only_the_figures_that_its_own_builds_share(tmp_path):
+    store = Store(tmp_path)
+    for kind, size, registers in (("fp16", 1024, 19), ("fp32", 1024, 22), ("fp16", 4096, 90)):
+        made = replace(variant(16), key=digest(kind, size), constants={"BLOCK": 16, "SIZE": size})
+        store.put_binary(Binary(made, {}, resources={"registers": registers, "spills": 0}), {})
+    winners = (put_winner(store, 16, problem=replace(PROBLEM, constants={"SIZE": size})) for size in (1024, 4096, 8))
+    assert list(map(store.resources_of, winners)) == [{"spills": 0}, {"registers": 90, "spills": 0}, {}]

@@ -35,3 +35,17 @@ def test_a_kernel_of_inductors_is_searched_once(ktool):
     first = tune(ktool, *program)
     assert {status for _, status in first} == {"tuned"}
     assert tune(ktool, *program) == [(config, "cached") for config, _ in first]
+
+
+def test_best_config_has_a_winner_that_pruning_made_and_none_from_another_list(ktool):
+    program = """
+        import json, ktool, no_gpu, sys, torch, triton, tuned
+        def doubled(configs, named, **_):
+            return [triton.Config({"BLOCK": 2 * config.kwargs["BLOCK"]}) for config in configs]
+        def tuner(*blocks, **options):
+            return triton.autotune([triton.Config({"BLOCK": b}) for b in blocks], ["n"], **options)(tuned.scale.fn)
+        pruned, x = tuner(16, 32, prune_configs_by={"early_config_prune": doubled}), torch.empty(1024)
+        tuned.launch(pruned, x, x)
+        print(json.dumps([ktool.best_config(pruned, n=1024)["BLOCK"], ktool.best_config(tuner(4, 8), n=1024)]))
+    """
+    assert ktool.serve(ktool.write("pruned.py", program)).json == [64, None]

@@ -68,9 +68,40 @@ def test_colour_follows_the_terminal_and_the_variables(stocked):
 
 @pytest.mark.parametrize("columns", [200, 110, 80, 40])
 def test_a_narrow_window_loses_no_word_and_breaks_none(stocked, columns):
-    terminal = on_a_terminal(stocked, "cache", "ls", "-q", columns=columns)
-    assert max(map(len, STYLE.sub("", terminal.raw).splitlines())) <= columns
-    assert set(" ".join(terminal.lines).split()) == set(stocked("cache", "ls").out.split())
+    terminal = on_a_terminal(stocked, "cache", "ls", "-v", columns=columns)
+    *lines, _summary = STYLE.sub("", terminal.raw).splitlines()
+    assert max(map(len, lines)) <= columns
+    assert set(" ".join(lines).split()) == set(stocked("cache", "ls").out.split())
+
+
+def test_lesser_columns_go_before_a_table_falls_apart(stocked):
+    lines = on_a_terminal(stocked, "cache", "ls", columns=72).lines
+    assert lines[0].split() == ["key", "kind", "kernel", "target", "for", "config", "time"]
+    assert "note: -v adds what does not fit: used, size." in lines
+
+
+def test_help_fits_a_narrow_window(ktool):
+    text = on_a_terminal(ktool, "cache", "prune", "--help", columns=40).raw.partition("Examples:")[0]
+    assert max(map(len, text.splitlines())) <= 40
+    assert text.split() == ktool("cache", "prune", "--help").out.split()[: len(text.split())]
+
+
+def test_a_scripts_output_scrolls_above_the_bars_and_ctrl_c_says_what_is_kept(ktool):
+    script = """
+        import sys, time
+        for step in range(30):
+            print("step", end=" ", flush=True)
+            time.sleep(0.03)
+            print(step)
+        print("10%\\r100%, on a terminal:", sys.stderr.isatty(), end="", flush=True)
+        time.sleep(600)
+    """
+    terminal = Terminal(ktool, ktool.command("compile", ktool.write("chat.py", script), "-t", "h100"), columns=120)
+    terminal.wait_for("on a terminal")
+    terminal.child.sendintr()
+    _note, *printed, last = terminal.finish(130).lines
+    assert printed[:31] == [*(f"step {step}" for step in range(30)), "100%, on a terminal: True"]
+    assert last.startswith("Interrupted. ")
 
 
 def test_quiet_leaves_errors_and_data_and_verbose_adds_each_step(ktool):

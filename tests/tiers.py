@@ -17,6 +17,7 @@ interpret::a_config_that_crashes  kills::a_signal*[2]  kills::a_kill*[1]  layers
 lock::a_kernel_that_has_moved  lock::tuning_again  lock::another_gpu  lock::a_winner_is_one  lock::a_script
 docs::the_commands_run  docs::the_readmes
 script_tuning::  page::autotune_and  packaging::an_install  terminal::a_terminal_gets_bars
+terminal::a_scripts_output
 misses::what_is_never_lent  misses::the_other_consumer  ray::  remotes::s3_  remotes::two_pushes  remotes::google
 remotes::http_retries  repro::every_case*[sm_90-jit]  repro::a_gluon  serve::verdicts  serve::a_winner_outside
 serve::a_winner_is_not_served_to_other  spreading::shards_share  spreading::searches  spreading::a_gpu_that_is_full

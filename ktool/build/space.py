@@ -65,7 +65,7 @@ class Space:
             return problem_of(self.launch.kernel, self.launch.key)
         own = []
         with contextlib.suppress(Exception):  # a manifest's configs may be there because none of these fits
-            own = kernels.prune(self.autotuner, kernels.own_configs(self.autotuner), self.arguments)
+            own = self._own_pruned
         return problem_of_arguments(self.autotuner, self.arguments, own)
 
     def description(self) -> Any:
@@ -90,6 +90,10 @@ class Space:
         hooks = call.pre_hook, *kernels.trial_hooks(self.autotuner)[1:]
         return not any(hooks) and all(call.arguments.get(name) is self.arguments.get(name) for name in runtime)
 
+    @functools.cached_property
+    def _own_pruned(self) -> list[Any]:
+        return kernels.prune(self.autotuner, kernels.own_configs(self.autotuner), self.arguments)
+
     def _values(self, config: Any) -> dict[str, Any]:
         return kernels.live_values(config) if self.autotuner else dict(config)
 
@@ -104,5 +108,6 @@ class Space:
                 raise InputError(f"{launch.place}: where: no config passes it at {launch.label}. Loosen it.")
         # Triton does not prune a list of one.
         if self.autotuner and (launch.configs or len(kernels.own_configs(self.autotuner)) > 1):
-            configs = kernels.prune(self.autotuner, configs, self.arguments)
+            is_own = not (launch.configs or launch.where)
+            configs = self._own_pruned if is_own else kernels.prune(self.autotuner, configs, self.arguments)
         return list({repr(sorted(plain_values(self._values(c)).items())): c for c in configs}.values())

@@ -61,7 +61,12 @@ def _list_variants(outcomes: "list[Outcome]") -> None:
         key = outcome.built.binary.key[:SHORT_KEY] if outcome.built else ""
         return *_group(outcome), outcome.candidate.name, key, *resources.cells(_needs(outcome)), outcome.status
 
-    table((*_GROUP, "config", "key", *resources.HEADINGS, "status"), map(row, outcomes), resources.HEADINGS)
+    table(
+        (*_GROUP, "config", "key", *resources.HEADINGS, "status"),
+        map(row, outcomes),
+        resources.HEADINGS,
+        spare=resources.HEADINGS[::-1],
+    )
 
 
 def _list_kernels(outcomes: "list[Outcome]") -> None:
@@ -76,7 +81,7 @@ def _list_kernels(outcomes: "list[Outcome]") -> None:
         return *group, *(counts[status] for status in shown), *resources.cells(*usable)
 
     figures = (*shown, *resources.HEADINGS)
-    table((*_GROUP, *figures), (row(*group) for group in groups.items()), figures)
+    table((*_GROUP, *figures), (row(*group) for group in groups.items()), figures, spare=resources.HEADINGS[::-1])
 
 
 def _group(outcome: "Outcome") -> tuple[str, ...]:

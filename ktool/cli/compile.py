@@ -166,4 +166,4 @@ def _locked(
         yield shares, lock.as_store(Path(folder)), functools.partial(lock.narrow, store=store, is_whole=is_whole)
     for message in lock.warnings:
         output.warning(message)
-    output.say(f"{lock.title} is up to date, with {count(lock.winners, 'winner')} for this")
+    output.say(f"{lock.title} is up to date, with {count(lock.winners, 'winner')} for this build")

@@ -32,7 +32,7 @@ Targets = Annotated[
     list[str] | None,
     Option("--target", "-t", metavar="TARGET", autocompletion=completing.targets, help="Only for this target."),
 ]
-Kinds = Annotated[list[Kind] | None, Option("--kind", help="Only entries of this kind.")]
+Kinds = Annotated[list[Kind] | None, Option("--kind", metavar="KIND", help=f"Only one of: {', '.join(Kind)}.")]
 WinnersOnly = Annotated[
     bool, Option("--winners-only", help="Leave out the binaries of a tuned kernel's configs that won nothing.")
 ]

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from ktool.cli import completing, filters, options, output, resources
-from ktool.cli.tables import table
+from ktool.cli.tables import fields, table
 from ktool.settings import store_folder
 from ktool.store.entries import Entry, find_entries, list_entries
 from ktool.store.opening import open_store
@@ -45,7 +45,9 @@ def ls(
     kernel: filters.Kernels = None,
     target: filters.Targets = None,
     kind: filters.Kinds = None,
-    sort: Annotated[Order, typer.Option(help="The largest and the latest come first.")] = Order.kernel,
+    sort: Annotated[
+        Order, typer.Option(metavar="BY", help=f"One of: {', '.join(Order)}. The largest and latest are first.")
+    ] = Order.kernel,
     reverse: Annotated[bool, typer.Option("--reverse", "-r", help="Turn the order round.")] = False,
     cache_dir: options.CacheDir = None,
     layer: options.Layers = None,
@@ -87,8 +89,9 @@ def show(
     details = [asdict(record) | entry_json(entry) for entry, record in found]
     if as_json:
         output.document({"entries": details})
-    for fields in () if as_json else details:
-        table(("field", "value"), _field_rows(fields))
+    for number, entry in enumerate(() if as_json else details):
+        print(end="\n" * bool(number))
+        fields(_field_rows(entry))
     first = found[0][0]
     output.say(f"{count(len(found), 'entry')} of {first.kernel} for {first.target} under {first.key[:SHORT_KEY]}")
 
@@ -128,12 +131,13 @@ def show_entries(entries: list[Entry]) -> None:
         return *what, *needs, format_microseconds(details.get("time_us")), format_size(entry.size), used
 
     figures = (*resources.HEADINGS, "time", "size")
-    table(("key", "kind", "kernel", "target", "for", "config", *figures, "used"), map(row, entries), (*figures, "used"))
+    headings = ("key", "kind", "kernel", "target", "for", "config", *figures, "used")
+    table(headings, map(row, entries), (*figures, "used"), spare=("used", "size", *resources.HEADINGS[::-1], "time"))
 
 
-def _field_rows(fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    first = dict.fromkeys(("kind", "kernel", "key")) | fields.pop("variant", {}) | fields.pop("problem", {})
-    for name, value in (first | fields | {"size": format_size(fields["size"]), "verdict": None}).items():
+def _field_rows(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    first = dict.fromkeys(("kind", "kernel", "key")) | entry.pop("variant", {}) | entry.pop("problem", {})
+    for name, value in (first | entry | {"size": format_size(entry["size"]), "verdict": None}).items():
         if value:
             yield name.removesuffix("_us"), _spelled(name, value)
 

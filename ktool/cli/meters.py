@@ -5,7 +5,6 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
 
 from ktool.cli import output, streams
 from ktool.progress import Progress
@@ -63,7 +62,13 @@ class _Meters:
 @contextlib.contextmanager
 def progress(log_interval: float = _LOG_INTERVAL) -> Iterator[Progress]:
     meters = _Meters()
-    with _bars(meters) if streams.can_animate() and not output.is_quiet() else _log(meters, log_interval):
+    if streams.can_animate() and not output.is_quiet():
+        from ktool.cli import bars  # rich is slow to import
+
+        display = bars.showing(meters.unfinished)
+    else:
+        display = _log(meters, log_interval)
+    with display:
         yield meters
 
 
@@ -83,20 +88,3 @@ def _log(meters: _Meters, interval: float) -> Iterator[None]:
     finally:
         is_over.set()
         thread.join()
-
-
-def _bars(meters: _Meters) -> contextlib.AbstractContextManager[Any]:
-    from rich.console import Console
-    from rich.live import Live
-    from rich.progress_bar import ProgressBar
-    from rich.table import Table
-
-    def picture() -> Table:
-        grid, bar_width = Table.grid(padding=(0, 1)), min(40, console.width - 48)
-        for activity, done, total, text in meters.unfinished():
-            grid.add_row(activity, *[ProgressBar(total, done, bar_width)] * (bar_width > 4), text)
-        return grid
-
-    colours: Literal["auto"] | None = "auto" if streams.coloured_messages() else None
-    console = Console(stderr=True, color_system=colours, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    return Live(get_renderable=picture, console=console, transient=True, redirect_stdout=False)

@@ -1,14 +1,16 @@
-"""What every command has in common: -q and -v, and examples at the end of its help."""
+"""What every command has in common: -q and -v, the layout of its help, and its last line if it is stopped."""
 
+import functools
 import inspect
 from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from ktool.cli import output
+from ktool.cli import output, streams
 
-LEVEL_FLAGS = {
+_NARROW = 60
+_LEVEL_FLAGS = {
     output.Level.QUIET: (("--quiet", "-q"), "Print only errors and the data that was asked for."),
     output.Level.VERBOSE: (("--verbose", "-v"), "Print each step, and shorten no list."),
 }
@@ -21,12 +23,17 @@ class _Shared:
         text, _, examples = inspect.cleandoc(help or "").partition("Examples:\n")
         self.examples = [line.strip() for line in examples.splitlines()]
         self.summary = " ".join(text.split()).partition(". ")[0].removesuffix(".") + "."
-        params = [*params, *map(_level_option, LEVEL_FLAGS)]
+        params = [*params, *map(_level_option, _LEVEL_FLAGS)]
         super().__init__(*args, help=text.strip(), params=params, **kwargs)  # type: ignore[call-arg]
 
     def get_short_help_str(self, limit: int = 0) -> str:
         """The whole first sentence, where the parser would cut it short."""
         return self.summary
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        if (window := streams.window_width()) and window < _NARROW:  # each meaning goes below its option
+            formatter.width, formatter.write_dl = window - 1, functools.partial(formatter.write_dl, col_max=2)
+        super().format_help(ctx, formatter)  # type: ignore[misc]
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Examples"):
@@ -34,7 +41,12 @@ class _Shared:
 
 
 class Command(_Shared, TyperCommand):
-    pass
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (KeyboardInterrupt, SystemExit):  # the second is SIGTERM's
+            output.say("Interrupted. The store keeps what had finished; run this again to go on")
+            raise
 
 
 class Group(_Shared, TyperGroup):
@@ -54,7 +66,7 @@ def _level_option(level: output.Level) -> TyperOption:
         if is_given and not context.resilient_parsing:
             output.choose_level(level)
 
-    flags, text = LEVEL_FLAGS[level]
+    flags, text = _LEVEL_FLAGS[level]
     return TyperOption(
         param_decls=list(flags), is_flag=True, default=False, expose_value=False, callback=choose, help=text
     )

@@ -37,8 +37,9 @@ def report(
     selection = filters.selection_in(store, kernel, target, None)
     winners = [w for w in list_records(store, kind="winner") if isinstance(w, Winner) and selection.matches(w)]
     if not winners:
-        which = " that those filters select" if selection else ""
-        raise KtoolError(f"{store.root} has no winners{which}. `ktool autotune` finds them.")
+        if selection:
+            raise KtoolError(f"those filters select no winner. `ktool cache ls --kind winner` lists {store.root}'s.")
+        raise KtoolError(f"{store.root} has no winners. `ktool autotune` finds them.")
     write_page(file, winners, (), store)
     output.say(
         f"Wrote {file}, with {count(len(winners), 'winner')} of {count(len({w.kernel for w in winners}), 'kernel')}"
@@ -47,6 +48,8 @@ def report(
 
 def prepare_page(flag: str, path: Path) -> None:
     require_writable_file(flag, path)
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path} would be overwritten with the page. Name a file that ends in .html.")
     if missing := [name for name in ("matplotlib", "jinja2") if not importlib.util.find_spec(name)]:
         raise InputError(f"the page needs {' and '.join(missing)}. Install ktool with its `html` extra.")
 

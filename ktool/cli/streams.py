@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, TextIO
 
-_STDOUT, _STDERR = 1, 2
+STDOUT, STDERR = 1, 2
 
 
 class _Outlet(io.FileIO):
@@ -25,7 +25,7 @@ class _Outlet(io.FileIO):
 
 
 def prepare() -> None:
-    sys.stdout, sys.stderr = _reopened(sys.stdout, _STDOUT), _reopened(sys.stderr, _STDERR)
+    sys.stdout, sys.stderr = _reopened(sys.stdout, STDOUT), _reopened(sys.stderr, STDERR)
 
 
 def _reopened(stream: Any, number: int) -> TextIO:
@@ -33,30 +33,30 @@ def _reopened(stream: Any, number: int) -> TextIO:
         os.dup2(os.open(os.devnull, os.O_WRONLY), number)
         os.set_inheritable(number, True)
     errors = stream.errors if stream and stream.errors != "strict" else "backslashreplace"
-    by_line = number == _STDERR or os.isatty(number)
+    by_line = number == STDERR or os.isatty(number)
     outlet = io.BufferedWriter(_Outlet(number, "w", closefd=False))
     return io.TextIOWrapper(outlet, stream and stream.encoding, errors, line_buffering=by_line)
 
 
 def coloured_results() -> bool:
-    return _takes_colour(_STDOUT)
+    return _takes_colour(STDOUT)
 
 
 def coloured_messages() -> bool:
-    return _takes_colour(_STDERR)
+    return _takes_colour(STDERR)
 
 
 def can_animate() -> bool:
     """CI systems often give a job a terminal, but keep what it shows as a log."""
-    return _is_terminal(_STDERR) and os.environ.get("CI", "").lower() in ("", "0", "false")
+    return _is_terminal(STDERR) and os.environ.get("CI", "").lower() in ("", "0", "false")
 
 
 def window_width() -> int | None:
     """None for a file or a pipe, whose rows are never folded."""
-    if not os.isatty(_STDOUT):
+    if not os.isatty(STDOUT):
         return None
     columns = os.environ.get("COLUMNS", "")
-    return (int(columns) if columns.isdecimal() else os.get_terminal_size(_STDOUT).columns) or None
+    return (int(columns) if columns.isdecimal() else os.get_terminal_size(STDOUT).columns) or None
 
 
 @functools.cache

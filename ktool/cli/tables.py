@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import typer
 
-from ktool.cli import streams
+from ktool.cli import output, streams
 
 _GAP = "  "
 _COLOURS = {"compiled": "green", "tuned": "green", "ok": "green", "planned": "cyan", "cached": "bright_black"}
@@ -16,16 +16,37 @@ _COLOURS |= {"unusable": "yellow", "partial": "yellow", "failed": "red", "proble
 _Row = Sequence[str]
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = ()) -> None:
-    """Print nothing if there are no rows, and leave out a column that is empty."""
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = (), spare: Sequence[str] = ()
+) -> None:
+    """Print nothing if there are no rows. Empty columns are left out, and `spare` ones in turn to make it fit."""
     cells = [tuple(map(str, row)) for row in rows]
     if not cells:
         return
-    filled = [any(column) for column in zip(*cells, strict=True)]
-    headings, *cells = (tuple(itertools.compress(row, filled)) for row in (headings, *cells))
-    window, is_numeric = streams.window_width(), [heading in numeric for heading in headings]
-    widths = _widths(headings, cells, is_numeric, window)
-    lines = _grid(headings, cells, is_numeric, widths) if widths else _blocks(headings, cells, window or 0)
+    filled = [heading for heading, *column in zip(headings, *cells, strict=True) if any(column)]
+    spare, window = [name for name in spare if name in filled and not output.is_verbose()], streams.window_width()
+
+    def without(dropped: Sequence[str]) -> tuple[_Row, list[_Row]]:
+        kept = [heading in filled and heading not in dropped for heading in headings]
+        return tuple(itertools.compress(headings, kept)), [tuple(itertools.compress(row, kept)) for row in cells]
+
+    for number in range(len(spare) + 1):
+        shown, body = without(spare[:number])
+        is_numeric = [heading in numeric for heading in shown]
+        if widths := _widths(shown, body, is_numeric, window):
+            _write(_grid(shown, body, is_numeric, widths))
+            if number:
+                output.note(f"-v adds what does not fit: {', '.join(spare[:number])}.")
+            return
+    _write(_blocks(*without(()), window))
+
+
+def fields(pairs: Iterable[tuple[str, str]]) -> None:
+    names, values = zip(*pairs, strict=True)
+    _write(_blocks(names, [values], streams.window_width()))
+
+
+def _write(lines: Iterable[str]) -> None:
     sys.stdout.writelines(line.rstrip() + "\n" for line in lines)
 
 
@@ -62,12 +83,13 @@ def _grid(headings: _Row, rows: Sequence[_Row], is_numeric: Sequence[bool], widt
             yield _GAP.join(padded(text, column, row is headings) for column, text in enumerate(line))
 
 
-def _blocks(headings: _Row, rows: Sequence[_Row], window: int) -> Iterator[str]:
+def _blocks(headings: _Row, rows: Sequence[_Row], window: int | None) -> Iterator[str]:
     indent = max(map(len, headings))
+    room = max(window - indent - len(_GAP), 1) if window else sys.maxsize
     for number, row in enumerate(rows):
         yield from [""] * bool(number)
         for heading, cell in zip(headings, row, strict=True):
-            for n, text in enumerate(_folded(cell, max(window - indent - len(_GAP), 1)) if cell else ()):
+            for n, text in enumerate(_folded(cell, room) if cell else ()):
                 label = "" if n else heading
                 yield _styled(label, is_heading=True) + " " * (indent - len(label)) + _GAP + _styled(text)
 

@@ -1,5 +1,7 @@
 """How the result of tuning is shown."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ktool.cli import output, resources
@@ -25,7 +27,10 @@ def show_tuning(report: "TuneReport", store: Store, seconds: float, *, as_json: 
         if output.is_verbose():
             _list_trials([finding.winner for finding in report.findings if finding.winner])
         headings = ("kernel", "tuning key", "winner", *_FIGURES, "checked", "rejected", "status")
-        table(headings, map(_winner_row, winners), (*_FIGURES, "rejected"))
+        rows = (_winner_row(winner, label) for winner, label in zip(winners, _labels(winners), strict=True))
+        table(
+            headings, rows, (*_FIGURES, "rejected"), spare=("rejected", "spread", "checked", *resources.HEADINGS[::-1])
+        )
     for finding in report.findings:
         for rejection in finding.rejected:
             line = f"{finding.title} [{format_values(rejection['config'])}]: {rejection['reason']}"
@@ -61,6 +66,7 @@ def _winner_json(finding: "Finding", winner: Winner, store: Store) -> dict[str, 
         "target": winner.target,
         "key": winner.key,
         "tuning_key": winner.problem.tuning_key,
+        "constants": winner.problem.constants,
         "config": winner.config,
         "checked": winner.checked,
         "time_us": winner.time_us,
@@ -82,9 +88,15 @@ def _failure_json(finding: "Finding") -> dict[str, Any]:
     }
 
 
-def _winner_row(winner: dict[str, Any]) -> tuple[object, ...]:
+def _labels(winners: list[dict[str, Any]]) -> Iterator[str]:
+    """The tuning keys, with the constexpr arguments where those alone tell two winners apart."""
+    alike = Counter(winner["key"] for winner in winners)
+    return (format_key(w["tuning_key"] | (w["constants"] if alike[w["key"]] > 1 else {})) for w in winners)
+
+
+def _winner_row(winner: dict[str, Any], label: str) -> tuple[object, ...]:
     verdict = winner["checked"], len(winner["rejected"]), winner["status"]
-    return winner["kernel"], format_key(winner["tuning_key"]), *_config_cells(winner), *verdict
+    return winner["kernel"], label, *_config_cells(winner), *verdict
 
 
 def _list_trials(winners: list[Winner]) -> None:

@@ -57,14 +57,16 @@ def across_sizes(study: Study) -> Figure:
     xs, ys = zip(*(point for line in points for point in line), strict=True)
     axes.scatter(xs, ys, s=7, c=_GREY, linewidths=0, rasterized=is_crowded)
     winners = dict.fromkeys(size.winner_name for size in sizes if size.winner_name in lines)
-    for name, colour in zip(winners, _COLOURS, strict=False):
-        axes.plot(lines[name], color=colour, marker="o", markersize=4, label=name)
+    coloured = {
+        name: axes.plot(lines[name], color=colour, marker="o", markersize=4)[0]
+        for name, colour in zip(winners, _COLOURS, strict=False)
+    }
     step = math.ceil(len(sizes) / _MOST_LABELS)
     labels = [size.label.replace(" ", "\n") for size in sizes]
     axes.set_xticks(range(0, len(sizes), step), labels[::step])
     axes.set_xlim(-0.3, len(sizes) - 0.7)
     _ratio_axis(axes, "time, as a multiple of the winner's")
-    figure.legend(loc="outside lower left")
+    figure.legend(coloured.values(), [f" {name}" for name in coloured], loc="outside lower left")  # `_` would hide one
     return figure
 
 

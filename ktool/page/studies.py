@@ -49,6 +49,11 @@ class Size:
     def winner_name(self) -> str:
         return format_values(self.winner.config)
 
+    @property
+    def has_samples(self) -> bool:
+        """A winner from a lock file or a stock run has none."""
+        return any(timed.samples for timed in self.timed.values())
+
     @functools.cached_property
     def rivals(self) -> list[Timed]:
         """The other configs. Those that compile to one binary have shared their timing, and count once."""
@@ -66,7 +71,7 @@ class Size:
     def is_close(self) -> bool:
         """Whether the margin is no more than the mean of the two spreads."""
         spreads = (self.winner.spread_us or 0) + (self.rivals[0].spread or 0)
-        return self.rivals[0].time - (self.winner.time_us or 0) <= spreads / 2
+        return abs(self.rivals[0].time - (self.winner.time_us or 0)) <= spreads / 2
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class Study:
     kernel: str
     device: str
     source: str
+    space: str
     common: str = ""  # the part of the tuning key that all sizes share
     sizes: list[Size] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)  # a size's label, and why it has no winner
@@ -130,7 +136,7 @@ def _study(searches: list[Winner | Failure], store: Store) -> Study:
     first = searches[0].problem
     shared = {n: v for n, v in first.arguments.items() if all(s.problem.arguments.get(n) == v for s in searches)}
     shared = shared if len(searches) > 1 else first.constants
-    study = Study(first.kernel, searches[0].device, first.source, format_key(shared))
+    study = Study(first.kernel, searches[0].device, first.source, first.space, format_key(shared))
     for search in sorted(searches, key=lambda search: list(map(_in_order, search.problem.arguments.values()))):
         label = format_key({n: v for n, v in search.problem.arguments.items() if n not in shared}) or "every call"
         if isinstance(search, Winner):

@@ -50,7 +50,7 @@ def _winners_of(kernel: Any, device: str, place: object) -> list[Winner]:
         store, problem = open_store(), problem_of(kernel, {})
         winners = [w for w in store.winners(problem.kernel) if (w.problem.source, w.device) == (problem.source, device)]
         if own := list(map(kernels.config_values, kernels.own_configs(kernel))):
-            winners = [winner for winner in winners if winner.declared or winner.config in own]
+            winners = [w for w in winners if w.declared or w.problem.space == problem.space or w.config in own]
         for winner in winners:
             store.touch(winner)
         return sorted(winners, key=lambda winner: winner.rank_for(problem))

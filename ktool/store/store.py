@@ -101,13 +101,13 @@ class Store:
         yield from sorted(found, key=lambda winner: winner.rank_for(problem))
 
     def resources_of(self, winner: Winner) -> dict[str, int]:
-        """A winner from a lock file or a stock run has none of its own, so it gets the most that its builds need."""
+        """A winner from a lock file or a stock run has none of its own, so it gets those that its builds agree on."""
         if winner.resources:
             return winner.resources
-        builds = (
-            b for b in self.binaries(winner.kernel) if winner.covers(b.variant) and b.variant.has_config(winner.config)
-        )
-        return dict(sorted(need for binary in builds for need in binary.resources.items()))
+        wanted = winner.config | winner.problem.constants
+        builds = [b for b in self.binaries(winner.kernel) if winner.covers(b.variant) and b.variant.has_config(wanted)]
+        needs = builds[0].resources if builds else {}
+        return {name: need for name, need in needs.items() if all(b.resources.get(name) == need for b in builds)}
 
     def read_blob(self, name: str) -> bytes:
         return _from_first(self.layers, lambda layer: layer.read_blob(name))
