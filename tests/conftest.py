@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -45,6 +46,11 @@ def pytest_runtest_setup(item):
         versions = sys.version_info[:2], importlib.metadata.version("triton"), importlib.metadata.version("torch")[:6]
         if versions != ((3, 12), "3.6.0", "2.11.0"):
             pytest.skip("the recorded keys hold only for Python 3.12, Triton 3.6.0 and torch 2.11.0")
+
+
+def heed_interrupts():
+    """For `preexec_fn`. A shell's background job ignores them, and so would every process that the tests start."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def recorded_keys(name):

@@ -5,6 +5,7 @@ import time
 
 import pexpect
 import pyte
+from conftest import heed_interrupts
 
 
 class Terminal:
@@ -13,7 +14,13 @@ class Terminal:
         variables = {name: str(value) for name, value in variables.items() if value is not None}
         program, *arguments = map(str, command)
         self.child = pexpect.spawn(
-            program, arguments, cwd=ktool.folder, env=variables, dimensions=(200, columns), encoding="utf-8"
+            program,
+            arguments,
+            cwd=ktool.folder,
+            env=variables,
+            dimensions=(200, columns),
+            encoding="utf-8",
+            preexec_fn=heed_interrupts,
         )
         self.raw, self._screen = "", pyte.Screen(columns, 200)
         self._screen.write_process_input = self.child.send  # fish asks what the terminal can do

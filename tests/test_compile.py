@@ -6,10 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
-from functools import partial
 
 import pytest
-from conftest import CASES, PROGRAMS, ROOT, WORKLOADS, Ktool, keys_by_kernel, recorded_keys
+from conftest import CASES, PROGRAMS, ROOT, WORKLOADS, Ktool, heed_interrupts, keys_by_kernel, recorded_keys
 from processes import processes_of, wait_until
 
 from ktool.compat.versions import triton_folder
@@ -222,7 +221,6 @@ def test_no_worker_outlives_the_command(ktool, stop):
     flags = ["--arg", "x=i32[1]", "--config", "MODE=3,0", "-j", "2", *SM_90_JIT]
     command = ktool.command("compile", PROGRAMS / "misbehaving.py:fill", *flags)
     environment = ktool.environment | {"TMPDIR": str(ktool.folder)}
-    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores them
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL, preexec_fn=heed_interrupts) as process:
         wait_until(lambda: list(ktool.store.glob("binaries/*/*.json")))
         assert len(processes_of(ktool.store)) > 2

@@ -1,15 +1,17 @@
-"""Sixteen processes on one store: ten served ranks, two builds, two imports and two prunes."""
+"""Processes that share a store and Triton's folder."""
 
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from conftest import DATA, PROGRAMS
 
 BUILD = ("--consumer", "jit", "-j", "1")
 
 
 def test_building_serving_and_pruning_at_once_gives_no_error_and_no_wrong_bytes(ktool):
+    """Sixteen processes: ten served ranks, two builds, two imports and two prunes."""
     shutil.copytree(DATA / "project", ktool.folder, dirs_exist_ok=True)
     program = shutil.copy(PROGRAMS / "crowd.py", ktool.folder)
     ktool.environment["TRITON_DISABLE_LINE_INFO"] = "1"  # so that every build of a variant has the same bytes
@@ -35,3 +37,13 @@ def test_building_serving_and_pruning_at_once_gives_no_error_and_no_wrong_bytes(
     assert any(result["entries"] for done in imports for result in done.result())
     assert served.report["served"] > 0
     ktool("cache", "verify")
+
+
+@pytest.mark.parametrize("lookup", ["hit", "miss"])
+def test_a_prune_at_any_step_of_a_launch_costs_nothing(ktool, lookup):
+    shutil.copytree(DATA / "project", ktool.folder, dirs_exist_ok=True)
+    served = ktool.serve(shutil.copy(PROGRAMS / "pruned_midway.py", ktool.folder), lookup)
+    ran, found = zip(*map(json.loads, served.out.splitlines()), strict=True)
+    assert (len(set(ran)), served.report["warnings"]) == (1, [])
+    assert len(ran) > 10
+    assert [".json"] not in found  # which stock Triton takes for a hit, and cannot load

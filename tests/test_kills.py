@@ -8,10 +8,9 @@ import shutil
 import signal
 import subprocess
 import time
-from functools import partial
 
 import pytest
-from conftest import DATA, Ktool
+from conftest import DATA, Ktool, heed_interrupts
 from processes import processes_of, wait_until
 from records import put_binary, put_winner
 
@@ -48,7 +47,6 @@ def template(tmp_path_factory):
 
 
 def start(ktool, name, **environment):
-    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores them
     streams = {"stdout": (ktool.folder / "out").open("w"), "stderr": subprocess.DEVNULL}
     with streams["stdout"]:
         command, variables = ktool.command(*COMMANDS[name]), ktool.environment | environment

@@ -38,6 +38,8 @@ def move_when_unwritable(on_move: Callable[[str], None]) -> None:
     @wrap(FileCacheManager, "put")
     def put(original: Any, manager: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            with contextlib.suppress(FileNotFoundError):  # a prune has just removed the kernel's empty folder
+                return original(manager, *args, **kwargs)
             return original(manager, *args, **kwargs)
         except OSError as error:
             if Path(manager.cache_dir).parent == Path(triton.knobs.cache.dump_dir):

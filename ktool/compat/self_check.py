@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ktool.compat import autotuning, binaries
+from ktool.compat import autotuning, binaries, groups
 from ktool.compat.asking import request_for
 from ktool.compat.intercepting import handling_requests, stock_cache
 from ktool.compat.standin import stand_in_for
@@ -50,7 +50,7 @@ def faults() -> Iterator[str]:
     kept = binaries.localised(binaries.portable(files))
     kept[request.binary_extension] = marked = stock.kernel + b"served"
     manager = stock_cache("0" * 64)
-    group = binaries.ServedGroup(binaries.copy_into(manager, "probe.json", kept), request, kept, lambda: None)
+    group = groups.ServedGroup(groups.copy_into(manager, "probe.json", kept), request, kept, lambda: None)
     manager.get_group = lambda name: group
     probe.device_caches.clear()
     with handling_requests(lambda request: manager):

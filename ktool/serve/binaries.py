@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ktool.compat import binaries, compile_errors
+from ktool.compat import binaries, compile_errors, groups
 from ktool.compat.gpu import is_current, shared_memory_here
 from ktool.compat.intercepting import has_custom_cache, stock_cache
 from ktool.compat.requests import Request
@@ -96,8 +96,7 @@ class _ServingCache(_UnservedCache):
         return self._miss(reason, stock_group)
 
     def put(self, data: Any, name: str, binary: bool = True) -> Any:
-        if (extension := binaries.extension_of(name)) in binaries.KEPT:
-            self._compiled[extension] = binaries.as_bytes(data)
+        self._compiled[binaries.extension_of(name)] = binaries.as_bytes(data)
         return self._stock.put(data, name, binary)
 
     def put_group(self, name: str, group: Mapping[str, str]) -> Any:
@@ -109,7 +108,7 @@ class _ServingCache(_UnservedCache):
                 self._store.put_binary(
                     *judge(self._request, self._request.config, self._compiled, target), self._recipe()
                 )
-        return self._stock.put_group(name, group)
+        return groups.list_compiled(self._stock, name, group, self._compiled)
 
     def _recipe(self) -> bytes:
         if "torch" not in sys.modules:  # writing down values takes it
@@ -118,7 +117,7 @@ class _ServingCache(_UnservedCache):
 
         return RecipeWriter().write(self._request, call_in_progress(self._request.kernel))
 
-    def _look_up(self, name: str) -> binaries.ServedGroup | Exception | None:
+    def _look_up(self, name: str) -> groups.ServedGroup | Exception | None:
         variant = self._request.variant
         binary = self._store.binary(variant) or self._store.twin_of(variant)
         if binary is None or _was_stopped_in_vain(binary):
@@ -132,10 +131,10 @@ class _ServingCache(_UnservedCache):
         code = files.setdefault(self._request.binary_extension, b"")
         # Where stock Triton looks, it must never find an empty binary.
         cache = self._stock if code else stock_cache(digest("stopped", variant.key))
-        paths = binaries.copy_into(cache, name, files)
-        if group := binaries.group_file(cache, name):
+        paths = groups.copy_into(cache, name, files)
+        if group := groups.group_file(cache, name):
             note_group(group, {Path(path): files[binaries.extension_of(path)] for path in paths.values()})
-        return binaries.ServedGroup(paths, self._request, files, lambda: self._stages_wanted(binary))
+        return groups.ServedGroup(paths, self._request, files, lambda: self._stages_wanted(binary))
 
     def _stages_wanted(self, binary: Binary) -> None:
         self._miss(f"the program reads the intermediate code of {binary.kernel}, which the store does not keep", None)

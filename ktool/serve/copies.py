@@ -39,8 +39,8 @@ class Copy:
         return [f"{path}: this copy {'is not what was served' if found[path] else 'is missing'}" for path in changed]
 
     def remove(self) -> None:
-        """The list of a group's files goes first, so that Triton never finds part of one."""
-        for path in sorted(self.files, key=lambda path: not is_listing(path)):
+        """Triton takes a group for whole if it has its listing and its metadata. Those go first and last."""
+        for path in sorted(self.files, key=lambda path: (not is_listing(path), path.suffix == ".json")):
             path.unlink(missing_ok=True)
         self.note.unlink(missing_ok=True)
         for folder in {path.parent for path in self.files}:
