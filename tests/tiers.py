@@ -7,24 +7,28 @@ import re
 
 # Each takes about 8 s or more.
 SLOW = """
-capture::a_captured_script_is_served  capture::flaggems  capture::vary_  capture::a_module_and  capture::a_backward_pass
-capture::a_library_script_yields  capture::so_does_the_mode  capture::a_training_script*cpu  capture::a_model_too_large
-compile::*a_second_build_in  compile::a_librarys_kernel  compile::a_crash_an_exit  compile::a_signature_gives
-compile::each_config_of_a_plain  compile::a_kernel_that_fails_under  compile::a_changed_constant
-crowd::  disks::a_served_program_on_a_network*EBUSY  disks::a_served_program_on_a_network*ENOLCK  examples::
-everyday_input::a_long_trace*json]  hooks::hooks_get  install::inductor_loads  install::binaries_that
-interpret::a_config_that_crashes  kills::a_signal*[2]  kills::a_kill*[1]  layers::building
-lock::a_kernel_that_has_moved  lock::tuning_again  lock::another_gpu  lock::a_winner_is_one  lock::a_script
-docs::the_commands_run  docs::the_readmes
-script_tuning::  page::autotune_and  packaging::an_install  terminal::a_terminal_gets_bars
-terminal::a_scripts_output
-misses::what_is_never_lent  misses::the_other_consumer  ray::  remotes::s3_  remotes::two_pushes  remotes::google
-remotes::http_retries  repro::every_case*[sm_90-jit]  repro::a_gluon  serve::verdicts  serve::a_winner_outside
-serve::a_winner_is_not_served_to_other  spreading::shards_share  spreading::searches  spreading::a_gpu_that_is_full
-stages::a_library*[liger_block-h100]  stages::one_ttgir  stages::a_config_over  stages::a_kernel_that_reads
-stages::a_crash_costs  torch_compile::a_script_yields  torch_compile::what_one_rank*[pool]
-torch_compile::graphs_are_stored  torch_compile::choices_that_need  torch_compile::a_graph_that
-traces::inductors_modules  traces::a_trace_builds*[execution_trace  traces::a_log_gives  versions::a_newer*another_way
+capture::a_backward_pass  capture::a_captured_script_is_served  capture::a_library_script_yields
+capture::a_model_too_large  capture::a_module_and  capture::a_training_script  capture::flaggems
+capture::so_does_the_mode  capture::vary_  compile::*a_second_build_in  compile::a_changed_constant
+compile::a_crash_an_exit  compile::a_kernel_that_fails_under  compile::a_librarys_kernel  compile::a_signature_gives
+compile::each_config_of_a_plain  crowd::  damage::prune_reaches  disks::a_served_program_on_a_network*EBUSY
+disks::a_served_program_on_a_network*ENOLCK  docs::the_commands_run  docs::the_readmes
+everyday_input::a_long_trace*json]  examples::  fingerprint::tritons_folder  hooks::hooks_get  install::a_host_module
+install::a_pruned  install::binaries_that  install::inductor_loads  interpret::a_config_that_crashes  kills::a_kill*[1]
+kills::a_signal*[2]  layers::building  lock::a_kernel_that_has_moved  lock::a_script  lock::a_stale*app.py-(64
+lock::a_stale*toml-grid  lock::a_winner_is_one  lock::another_gpu  lock::installed_folders  lock::tuning_again
+misses::an_environment_variable  misses::doctor_reports_an_empty  misses::the_other_consumer  misses::the_triton_build
+misses::what_is_never_lent  packaging::an_install  page::autotune_and  ray::  recording::a_counter  remotes::google
+remotes::http_retries  remotes::s3_  remotes::two_pushes  repro::a_failure_names  repro::a_gluon
+repro::every_case*[sm_90-jit]  script_tuning::  serve::a_binary_that_saw  serve::a_changed_constant
+serve::a_winner_is_not_served_to_other  serve::a_winner_outside  serve::reset_to_zero  serve::verdicts
+spreading::a_gpu_that_is_full  spreading::searches  spreading::shards_share  stages::a_config_over
+stages::a_crash_costs  stages::a_kernel_that_reads  stages::a_library*[liger_block-h100]  stages::one_ttgir
+terminal::a_scripts_output  terminal::a_terminal_gets_bars  terminal::quiet_leaves  torch_compile::a_graph_that
+torch_compile::a_script_yields  torch_compile::choices_that_need  torch_compile::forward_and_backward*mi300x
+torch_compile::graphs_are_stored  torch_compile::what_one_rank*[pool]  traces::a_log_gives
+traces::a_trace_builds*[execution_trace  traces::inductors_modules  versions::a_newer*another_way
+versions::a_newer*passes
 """
 
 # Each repeats a shorter test at full size, or on further inputs.
