@@ -8,11 +8,14 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ktool.compat.cache_folders import is_listing, is_tritons_own, stock_folders
 from ktool.digests import digest, digest_bytes
 from ktool.store.entries import size_of
-from ktool.store.prune import Policy
+
+if TYPE_CHECKING:
+    from ktool.store.prune import Policy  # it loads sqlite, which a served program does without
 
 NOTES = ".ktool-copies"
 
@@ -108,7 +111,7 @@ def verify_copies(*, repair: bool = False) -> list[str]:
     return damage
 
 
-def prune_copies(policy: Policy, *, dry_run: bool = False) -> tuple[int, int, int]:
+def prune_copies(policy: "Policy", *, dry_run: bool = False) -> tuple[int, int, int]:
     """With no rule, all go. Returns how many did, their size, and the size of the rest."""
     copies = sorted(((copy, copy.size) for copy in find_copies()), key=lambda pair: pair[0].last_used)
     removed, freed, size = 0, 0, sum(own for _, own in copies)
