@@ -2,11 +2,13 @@
 
 import os
 import pickle
+import re
 import sqlite3
 import time
+from dataclasses import replace
 
 import pytest
-from records import put_binary, put_winner
+from records import PROBLEM, put_binary, put_winner
 
 from ktool.errors import DamageError
 from ktool.store.entries import Selection
@@ -53,6 +55,14 @@ def test_ls_filters_and_sorts(ktool, store):
     assert {"kind", "kernel", "target", "key", "size", "last_used"} <= winner.keys()
     assert ktool.entries("--sort", "size", "--reverse")[0] == winner
     assert len(ktool("cache", "ls").out.splitlines()) == 9
+
+
+def test_ls_names_constexpr_arguments_only_where_they_tell_winners_apart(ktool):
+    for n, causal in [(1, True), (1, False), (2, True)]:
+        put_winner(Store(ktool.store), 16, problem=replace(PROBLEM, tuning_key={"n": n}, constants={"CAUSAL": causal}))
+    labels = re.findall(r"n=\d.*?(?= on )", ktool("cache", "ls").out)
+    assert sorted(labels) == ["n=1 CAUSAL=False", "n=1 CAUSAL=True", "n=2"]
+    assert sorted(entry["constants"]["CAUSAL"] for entry in ktool.entries()) == [False, True, True]
 
 
 def test_show_takes_a_unique_prefix(ktool, store):

@@ -10,12 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from ktool.cli import completing, filters, options, output, resources
+from ktool.cli.labels import winner_labels
 from ktool.cli.tables import fields, table
 from ktool.settings import store_folder
 from ktool.store.entries import Entry, find_entries, list_entries
 from ktool.store.opening import open_store
 from ktool.units import RESOURCE_FORMATS, count, format_duration, format_microseconds, format_size
-from ktool.variants import SHORT_KEY, format_key, format_values
+from ktool.variants import SHORT_KEY, format_values
 
 
 class Order(enum.StrEnum):
@@ -119,11 +120,14 @@ def entry_json(entry: Entry) -> dict[str, Any]:
 
 
 def show_entries(entries: list[Entry]) -> None:
+    winners = {entry.path: entry.details | {"key": entry.key} for entry in entries if entry.kind == "winner"}
+    labels = dict(zip(winners, winner_labels(list(winners.values())), strict=True))
+
     def row(entry: Entry) -> tuple[str, ...]:
         details = entry.details
         kind, purpose = details.get("status", entry.kind), details.get("consumer") or details["device"]
         if entry.kind == "winner":
-            purpose = f"{format_key(details['tuning_key'])} on {purpose}"
+            purpose = f"{labels[entry.path]} on {purpose}"
         age = time.time() - entry.last_used
         used = f"{format_duration(age)} ago" if age >= 120 else "just now"
         what = entry.key[:SHORT_KEY], kind, entry.kernel, entry.target, purpose, format_values(entry.config)

@@ -1,15 +1,15 @@
 """How the result of tuning is shown."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from ktool.cli import output, resources
+from ktool.cli.labels import winner_labels
 from ktool.cli.tables import table
 from ktool.store.records import Winner
 from ktool.store.store import Store
 from ktool.units import count, format_duration, format_microseconds
-from ktool.variants import format_key, format_values
+from ktool.variants import format_values
 
 if TYPE_CHECKING:
     from ktool.tune.results import Finding, TuneReport
@@ -24,10 +24,11 @@ def show_tuning(report: "TuneReport", store: Store, seconds: float, *, as_json: 
         counts = {"compiled": report.compiled, "trials": report.trials}
         output.document({"winners": winners, "failures": failures, **counts, "notes": report.notes})
     elif not output.is_quiet():
+        labels = winner_labels(winners)
         if output.is_verbose():
-            _list_trials([finding.winner for finding in report.findings if finding.winner])
+            _list_trials(zip((finding.winner for finding in report.findings if finding.winner), labels, strict=True))
         headings = ("kernel", "tuning key", "winner", *_FIGURES, "checked", "rejected", "status")
-        rows = (_winner_row(winner, label) for winner, label in zip(winners, _labels(winners), strict=True))
+        rows = map(_winner_row, winners, labels)
         table(
             headings, rows, (*_FIGURES, "rejected"), spare=("rejected", "spread", "checked", *resources.HEADINGS[::-1])
         )
@@ -88,19 +89,13 @@ def _failure_json(finding: "Finding") -> dict[str, Any]:
     }
 
 
-def _labels(winners: list[dict[str, Any]]) -> Iterator[str]:
-    """The tuning keys, with the constexpr arguments where those alone tell two winners apart."""
-    alike = Counter(winner["key"] for winner in winners)
-    return (format_key(w["tuning_key"] | (w["constants"] if alike[w["key"]] > 1 else {})) for w in winners)
-
-
 def _winner_row(winner: dict[str, Any], label: str) -> tuple[object, ...]:
     verdict = winner["checked"], len(winner["rejected"]), winner["status"]
     return winner["kernel"], label, *_config_cells(winner), *verdict
 
 
-def _list_trials(winners: list[Winner]) -> None:
-    rows = [(w.kernel, w.problem.label, *_config_cells(trial)) for w in winners for trial in w.trials]
+def _list_trials(labelled: Iterable[tuple[Winner, str]]) -> None:
+    rows = [(winner.kernel, label, *_config_cells(trial)) for winner, label in labelled for trial in winner.trials]
     table(("kernel", "tuning key", "config", *_FIGURES), rows, _FIGURES)
     print(end="\n" * bool(rows))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from ktool.compat import binaries, stock_folders
+from ktool.compat import binaries, cache_writers
 from ktool.compat.standin import gpu_target, stand_in_for
 from ktool.compat.toolchain import compiler_settings, toolchain_for
 from ktool.errors import KtoolError
@@ -31,7 +31,7 @@ class Installer:
     def __init__(self, target: Target, store: Store, folder: Path, final: Path, so_far: Installed) -> None:
         stand_in_for(target)
         self._target, self._store, self._folder, self._result = target, store, folder, so_far
-        self._triton = stock_folders.TritonFolder(folder / installing.TRITON, final / installing.TRITON)
+        self._triton = cache_writers.TritonFolder(folder / installing.TRITON, final / installing.TRITON)
         self._installed: defaultdict[str, list[Binary]] = defaultdict(list)  # by kernel
 
     def install(self, records: list[Record]) -> Installed:
@@ -50,7 +50,7 @@ class Installer:
             ) from None
         uses_inductor = any(binary.variant.consumer == INDUCTOR for binary in built)
         if uses_inductor and self._target.backend == "cuda":
-            self._result.variables |= stock_folders.variables_for_torch()
+            self._result.variables |= cache_writers.variables_for_torch()
         return self._result
 
     def _put_binary(self, rivals: list[Binary]) -> None:
@@ -97,7 +97,7 @@ class Installer:
         builds = {(v.kernel_key, repr(v.environment)): v for v in variants if v.consumer == JIT and v.kernel_key}
         if not spellings:
             return "Triton keeps no timings for a kernel with one config, no autotuner, an empty key or a pre_hook"
-        if not stock_folders.survives_json(winner.config):
+        if not cache_writers.survives_json(winner.config):
             return "Triton's file of timings cannot hold a dtype or a tuple"
         if not builds:
             return "no binary of it is installed for the JIT"
@@ -112,7 +112,7 @@ class Installer:
         if source is None:
             return "the store lacks its module's text"
         text = self._store.read_blob(source.content).decode()
-        is_accepted = stock_folders.put_best_config(self._folder / installing.INDUCTOR, text, winner.config)
+        is_accepted = cache_writers.put_best_config(self._folder / installing.INDUCTOR, text, winner.config)
         return None if is_accepted else "this torch takes no best config from outside a kernel's own list"
 
     def _put_artifact(self, artifact: Artifact) -> None:

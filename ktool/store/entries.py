@@ -100,7 +100,8 @@ def _details(record: Record) -> dict[str, Any]:
         verdict = {"status": record.verdict.status, "reason": record.verdict.reason} if record.verdict else {}
         return {"consumer": record.variant.consumer, "digest": record.digest, "resources": record.resources} | verdict
     timing = {"checked": record.checked, "time_us": record.time_us, "resources": record.resources}
-    return {"device": record.device, "tuning_key": record.problem.tuning_key} | timing
+    problem = record.problem
+    return {"device": record.device, "tuning_key": problem.tuning_key, "constants": problem.constants} | timing
 
 
 def find_entries(store: Store, key_prefix: str) -> list[tuple[Entry, Record]]:
