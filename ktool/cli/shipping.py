@@ -155,9 +155,9 @@ def pull(
 
 
 def _selected(store: Store, selection: Selection, winners_only: bool) -> "list[Item]":
-    from ktool.ship.merging import outgoing
+    from ktool.ship.merging import Item, outgoing
 
-    if not (items := outgoing(store, selection, winners_only=winners_only)):
+    if not (items := [Item.of(*entry) for entry in outgoing(store, selection, winners_only=winners_only)]):
         which = " that those filters select" if selection else ""
         raise KtoolError(f"{store.root} has no entries{which}. `ktool cache ls` lists what it has.")
     return items

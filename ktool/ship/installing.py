@@ -10,7 +10,7 @@ from ktool.errors import InputError, KtoolError
 from ktool.ship.merging import outgoing, reading_from
 from ktool.store.entries import Selection
 from ktool.store.layer import Layer
-from ktool.store.records import HOST, Record, Winner, decode
+from ktool.store.records import HOST, Record, Winner
 from ktool.store.store import Store
 from ktool.targets import Target, parse_target
 from ktool.workers import NO_GPU, Crew
@@ -39,7 +39,7 @@ def install(
     _check_destination(folder)
     by_target: defaultdict[str, list[Record]] = defaultdict(list)
     with reading_from(store):
-        for record in (decode(item.data) for item in outgoing(store, selection, winners_only=winners_only)):
+        for *_, record in outgoing(store, selection, winners_only=winners_only):
             by_target[record.target].append(record)
         modules = by_target.pop(HOST, [])
         shares = {

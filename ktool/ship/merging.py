@@ -109,16 +109,14 @@ class Sifter:
         return replace(self._moved, entries=len(self.items), size=size)
 
 
-def outgoing(store: Store, selection: Selection, *, winners_only: bool = False) -> list[Item]:
-    """The selected entries of all layers, by name. Raises DamageError."""
+def outgoing(store: Store, selection: Selection, *, winners_only: bool = False) -> Iterator[tuple[str, bytes, Record]]:
+    """The selected entries of all layers, in the order of their names. Raises DamageError."""
     standings = Standings(store) if winners_only else None
-    items = []
     for name in sorted({name for layer in store.layers for name in layer.record_names()}):
         if data := store.packed_record(name):
             record = decode(data)
             if selection.ships(record) and not (standings and standings.has_lost(record)):
-                items.append(Item.of(name, data, record))
-    return items
+                yield name, data, record
 
 
 @contextlib.contextmanager
@@ -180,6 +178,6 @@ def merge_store(
         raise InputError(f"{source.root} is not a ktool store. Name a bundle, or a folder that ktool has filled.")
     sifter = Sifter(store, overrule=overrule)
     with reading_from(source):
-        for item in outgoing(source, selection, winners_only=winners_only):
-            sifter.offer(item.name, item.data, decode(item.data))
+        for entry in outgoing(source, selection, winners_only=winners_only):
+            sifter.offer(*entry)
         return sifter.take(lambda names: ((name, source.packed_blob(name)) for name in names))
