@@ -37,6 +37,6 @@ class Launch:
 class Declared(Protocol):
     """An input that can be sent to a worker and become launches there."""
 
-    def launches(self, target: Target, device: str) -> Iterator[Callable[[], Launch]]:
-        """For each launch, a function that makes it with tensors on `device`, so one at a time takes memory."""
+    def launches(self, target: Target, torch_device: str) -> Iterator[Callable[[], Launch]]:
+        """For each launch, a function that makes it with tensors on `torch_device`, so one at a time takes memory."""
         ...

@@ -15,13 +15,13 @@ from ktool.dtypes import DTYPES
 from ktool.errors import DamageError, InputError
 from ktool.inputs.expressions import evaluate
 from ktool.inputs.signature import read_signature
-from ktool.inputs.tensors import Tensor
 from ktool.ship.merging import merge_store
 from ktool.store.entries import Selection, list_records
 from ktool.store.prune import Policy, prune
 from ktool.store.store import Store
 from ktool.store.verify import verify
 from ktool.targets import parse_target
+from ktool.tensors.described import Tensor
 from ktool.units import format_size, parse_duration, parse_size
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

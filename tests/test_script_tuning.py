@@ -49,3 +49,19 @@ def test_best_config_has_a_winner_that_pruning_made_and_none_from_another_list(k
         print(json.dumps([ktool.best_config(pruned, n=1024)["BLOCK"], ktool.best_config(tuner(4, 8), n=1024)]))
     """
     assert ktool.serve(ktool.write("pruned.py", program)).json == [64, None]
+
+
+def test_a_scripts_launch_is_pruned_once_as_without_ktool(ktool):
+    program = """
+        import no_gpu, torch, triton, tuned
+        def shorter_each_time(configs, named, **_):
+            del left[0]
+            return [config for config in configs if config.kwargs["BLOCK"] in left]
+        left, x = [16, 32, 64], torch.empty(1024)
+        configs = [triton.Config({"BLOCK": block}) for block in left]
+        tuner = triton.autotune(configs, ["n"], prune_configs_by={"early_config_prune": shorter_each_time})
+        tuned.launch(tuner(tuned.scale.fn), x, x)
+        assert left == [32, 64]
+    """
+    ((config, status),) = tune(ktool, ktool.write("pruned.py", program))
+    assert (config["BLOCK"], status) == (64, "tuned")

@@ -193,6 +193,6 @@ def test_every_pointer_in_a_logs_ir_has_a_dtype_or_a_reason():
         return example_arguments(Compilation({}, f"tt.func public @k(%x: !tt.ptr<{kind}> {{}}) attributes"), ["x"])["x"]
 
     known = {"f8E4M3FNUZ": "float8_e4m3fnuz", "f8E5M2FNUZ": "float8_e5m2fnuz", "i1": "bool", "i8": "int8"}
-    assert {kind: argument(kind).dtype for kind in known} == known
+    assert {kind: argument(kind).dtype.torch for kind in known} == known
     with pytest.raises(KtoolError, match="no dtype for `x`"):
         argument("f4E2M1FN")

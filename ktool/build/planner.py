@@ -128,7 +128,7 @@ class Planner:
         variant = request.variant
         if variant.identity not in self._orders:
             try:
-                payload = pack((request.source, request.option_values), request.closure)
+                payload = pack((request.ast, request.option_values), request.closure)
             except Exception as error:
                 return Candidate(config, refusal=f"it reads something that cannot go to a compiler: {describe(error)}")
             places = original_places(request.closure.functions, originals)

@@ -35,8 +35,9 @@ def describe_arguments(arguments: dict[str, Any]) -> list[Any]:
 
 
 class Space:
-    def __init__(self, launch: Launch, only: Config | None = None) -> None:
-        self.launch = launch
+    def __init__(self, launch: Launch, only: Config | None = None, *, pruned: list[Any] | None = None) -> None:
+        """`pruned` is what is left of the kernel's own configs, where a running program has pruned them already."""
+        self.launch, self._pruned = launch, pruned
         self.function = kernels.jit_function(launch.kernel)
         self.autotuner = next(iter(kernels.autotuners(launch.kernel)), None)
         self.arguments = launch.arguments
@@ -65,7 +66,7 @@ class Space:
             return problem_of(self.launch.kernel, self.launch.key)
         own = []
         with contextlib.suppress(Exception):  # a manifest's configs may be there because none of these fits
-            own = self._own_pruned
+            own = self._own_pruned()
         return problem_of_arguments(self.autotuner, self.arguments, own)
 
     def description(self) -> Any:
@@ -90,9 +91,10 @@ class Space:
         hooks = call.pre_hook, *kernels.trial_hooks(self.autotuner)[1:]
         return not any(hooks) and all(call.arguments.get(name) is self.arguments.get(name) for name in runtime)
 
-    @functools.cached_property
     def _own_pruned(self) -> list[Any]:
-        return kernels.prune(self.autotuner, kernels.own_configs(self.autotuner), self.arguments)
+        if self._pruned is None:
+            self._pruned = kernels.prune(self.autotuner, kernels.own_configs(self.autotuner), self.arguments)
+        return self._pruned
 
     def _values(self, config: Any) -> dict[str, Any]:
         return kernels.live_values(config) if self.autotuner else dict(config)
@@ -109,5 +111,5 @@ class Space:
         # Triton does not prune a list of one.
         if self.autotuner and (launch.configs or len(kernels.own_configs(self.autotuner)) > 1):
             is_own = not (launch.configs or launch.where)
-            configs = self._own_pruned if is_own else kernels.prune(self.autotuner, configs, self.arguments)
+            configs = self._own_pruned() if is_own else kernels.prune(self.autotuner, configs, self.arguments)
         return list({repr(sorted(plain_values(self._values(c)).items())): c for c in configs}.values())

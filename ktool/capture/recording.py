@@ -35,7 +35,7 @@ class Recording:
     def __str__(self) -> str:
         return str(self.path)
 
-    def launches(self, target: Target, device: str) -> Iterator[Callable[[], Launch]]:
+    def launches(self, target: Target, torch_device: str) -> Iterator[Callable[[], Launch]]:
         from ktool.capture.replay import replay
 
         return replay(self)

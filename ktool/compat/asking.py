@@ -22,8 +22,8 @@ def request_for(function: Any, arguments: Mapping[str, Any], types: Mapping[str,
     if not types:
         return asker.remembered(arguments)
     request = asker.ask(arguments)
-    request.source.signature = request.source.signature | dict(types)
-    return request_made_by(lambda: triton.compile(request.source, request.backend.target, vars(request.options)))
+    request.ast.signature = request.ast.signature | dict(types)
+    return request_made_by(lambda: triton.compile(request.ast, request.backend.target, vars(request.options)))
 
 
 class _LookedUp(BaseException):
@@ -61,7 +61,7 @@ class _Asker:
     def ask(self, arguments: Mapping[str, Any]) -> Request:
         function, fresh = self._function, self._copy(dict)
         request = request_made_by(lambda: self._run(fresh, arguments))
-        request.source.fn, function.hash, function.used_global_vals = function, fresh.hash, fresh.used_global_vals
+        request.ast.fn, function.hash, function.used_global_vals = function, fresh.hash, fresh.used_global_vals
         return request
 
     def _copy(self, kernels: type) -> Any:

@@ -58,7 +58,7 @@ def compile_afresh(request: Request, files: dict[str, bytes]) -> None:
         collector = FolderCache(Path(folder))
         collector.files = files
         with handling_requests(lambda _: collector):
-            compile_source(request.source, request.gpu_target, request.option_values)
+            compile_source(request.ast, request.gpu_target, request.option_values)
 
 
 def portable(files: Mapping[str, bytes]) -> dict[str, bytes]:

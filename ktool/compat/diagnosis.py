@@ -72,23 +72,23 @@ def _ptx_origin(ptx: str, line: int) -> str | None:
 
 def blame_specialisation(request: Request) -> str | None:
     """If the kernel compiles once an argument is typed the ordinary way, say so."""
-    source = request.source
-    for explanation, retyped in _suspects(source):
-        other = copy.copy(source)
-        other.signature = source.signature | retyped
-        paths = {(source.fn.arg_names.index(name),) for name in retyped}
-        other.constants = {path: value for path, value in source.constants.items() if path not in paths}
+    ast = request.ast
+    for explanation, retyped in _suspects(ast):
+        other = copy.copy(ast)
+        other.signature = ast.signature | retyped
+        paths = {(ast.fn.arg_names.index(name),) for name in retyped}
+        other.constants = {path: value for path, value in ast.constants.items() if path not in paths}
         try:
-            compile_afresh(replace(request, source=other), {})
+            compile_afresh(replace(request, ast=other), {})
         except Exception:
             continue
         return explanation
     return None
 
 
-def _suspects(source: Any) -> Iterator[tuple[str, dict[str, str]]]:
-    ones = [p.name for p in source.fn.params if not p.is_constexpr and source.constants.get((p.num,)) == 1]
-    doubles = [name for name, kind in source.signature.items() if kind == "fp64"]
+def _suspects(ast: Any) -> Iterator[tuple[str, dict[str, str]]]:
+    ones = [p.name for p in ast.fn.params if not p.is_constexpr and ast.constants.get((p.num,)) == 1]
+    doubles = [name for name, kind in ast.signature.items() if kind == "fp64"]
     for names in [[name] for name in ones] + [ones] * (len(ones) > 1):
         yield (
             f"The cause is that {' and '.join(names)} = 1, which Triton specialises into a constant; "

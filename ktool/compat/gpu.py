@@ -25,7 +25,7 @@ def local_target() -> Target | None:
     if not has_gpu():
         return None
     device = torch.cuda.get_device_properties(torch.cuda.current_device())
-    name, _ = current_device()
+    name, _ = current_gpu()
     return Target(
         name=name,
         device=device.name,
@@ -47,7 +47,7 @@ def visible_gpus() -> tuple[list[str], str]:
     return models, "HIP_VISIBLE_DEVICES" if is_hip else "CUDA_VISIBLE_DEVICES"
 
 
-def current_device() -> tuple[str, str]:
+def current_gpu() -> tuple[str, str]:
     """The target and the model name of the current GPU."""
     import torch
 
@@ -85,11 +85,11 @@ def keep_busy(microseconds: float) -> None:
     torch.cuda._sleep(int(microseconds * 2000))  # cycles, at about 2 GHz
 
 
-def provide_scratch_memory(device: str) -> None:
+def provide_scratch_memory(torch_device: str) -> None:
     """Kernels that make descriptors need an allocator, which a program sets before it launches them."""
     import torch
 
-    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=device))
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=torch_device))
 
 
 def allocations_at(addresses: Sequence[int]) -> list[Any]:

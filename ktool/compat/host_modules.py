@@ -47,9 +47,9 @@ def wrap_cache(in_front_of: Callable[[list[str], Any], Any]) -> None:
         return in_front_of(spellings.get(key, [key]), original(key))
 
 
-def build_launcher(source: Any) -> None:
+def build_launcher(ast: Any) -> None:
     """Have the launcher ready before the binary is. That of a kernel with descriptors depends on the binary."""
-    if builds_a_launcher_for_each_signature() and "tensordesc" not in repr(source.signature):
+    if builds_a_launcher_for_each_signature() and "tensordesc" not in repr(ast.signature):
         # It builds the module, and then misses the metadata. Any other failure shows when the binary is loaded.
         with contextlib.suppress(Exception):
-            triton.runtime.driver.active.launcher_cls(source, types.SimpleNamespace())
+            triton.runtime.driver.active.launcher_cls(ast, types.SimpleNamespace())

@@ -78,7 +78,7 @@ class Pipeline:
         self._request, self._files = request, files
         self._options = _Options(request.options)
         self._stages: dict[str, Any] = {}
-        request.backend.add_stages(self._stages, self._options, request.source.language)
+        request.backend.add_stages(self._stages, self._options, request.ast.language)
         self._metadata = {"hash": request.key, "target": request.backend.target, **vars(request.options)}
         self._metadata |= {**request.environment, "triton_version": triton.__version__}
         self._module: Any = None
@@ -87,7 +87,7 @@ class Pipeline:
     def front_end(self) -> FrontEnd:
         backend, options = self._request.backend, self._options
         functions, modules = backend.get_codegen_implementation(options), backend.get_module_map()
-        module = self._request.source.make_ir(backend.target, options, functions, modules, self._context())
+        module = self._request.ast.make_ir(backend.target, options, functions, modules, self._context())
         for name in self._names_before("ttgir"):
             module = self._stages[name](module, self._metadata)
         return FrontEnd(module, dict(options.read))

@@ -27,26 +27,26 @@ class RecipeWriter:
         return json.dumps(recipe).encode()
 
     def _recipe(self, request: Request, call: Called | None) -> dict[str, Any]:
-        source, closure, target = request.source, request.closure, request.backend.target
-        if hasattr(source, "recorded_ir"):
+        ast, closure, target = request.ast, request.closure, request.backend.target
+        if hasattr(ast, "recorded_ir"):
             raise KtoolError("it was built from a log's IR, and its Python source is not whole")
         shared = closure.source, *closure.attributes, *map(id, closure.functions)
         writer = self._writers.setdefault(shared, Writer(closure))
         defaults = vars(request.backend.parse_options({}))
         options = {name: value for name, value in vars(request.options).items() if value != defaults.get(name)}
         recipe = {
-            "kernel": writer.value(source.fn),
+            "kernel": writer.value(ast.fn),
             "target": [target.backend, target.arch, target.warp_size],
             "asks_for_target": closure.asks_for_target,
-            "signature": writer.value(list(source.signature.items())),
-            "constants": writer.value(list(source.constants.items())),
-            "attrs": writer.value([(path, marks) for path, marks in source.attrs.items() if marks]),
+            "signature": writer.value(list(ast.signature.items())),
+            "constants": writer.value(list(ast.constants.items())),
+            "attrs": writer.value([(path, marks) for path, marks in ast.attrs.items() if marks]),
             "options": {name: writer.value(value) for name, value in options.items()},
             "functions": writer.functions,
         }
         if call:
-            named = kernels.with_defaults(source.fn, call[0])
-            runtime = (name for name, kind in source.signature.items() if kind != "constexpr")
+            named = kernels.with_defaults(ast.fn, call[0])
+            runtime = (name for name, kind in ast.signature.items() if kind != "constexpr")
             recipe |= {"arguments": {name: writer.value(named[name]) for name in runtime}, "grid": plain(call[1])}
         return recipe
 

@@ -26,7 +26,7 @@ _ATTRIBUTE_MARKS = {"tt.divisibility": ":16", "tt.pointer_range": ":2GiB"}
 @dataclass(frozen=True)
 class Request:
     key: str
-    source: Any  # an ASTSource
+    ast: Any  # an ASTSource
     backend: Any
     options: Any
     environment: dict[str, str]
@@ -34,11 +34,11 @@ class Request:
 
     @property
     def kernel(self) -> Any:
-        return self.source.fn
+        return self.ast.fn
 
     @property
     def name(self) -> str:
-        return str(self.source.name)
+        return str(self.ast.name)
 
     @property
     def gpu_target(self) -> Any:
@@ -60,14 +60,14 @@ class Request:
 
     @functools.cached_property
     def closure(self) -> Closure:
-        return closure_of(self.source, vars(self.options))
+        return closure_of(self.ast, vars(self.options))
 
     @functools.cached_property
     def variant(self) -> Variant:
         names, target = self.kernel.arg_names, self.backend.target
-        constants = {_path_name(names, path): value for path, value in sorted(self.source.constants.items())}
+        constants = {_path_name(names, path): value for path, value in sorted(self.ast.constants.items())}
         return Variant(
-            kernel=self.source.name,
+            kernel=self.ast.name,
             target=target_name(target.arch),
             consumer=INDUCTOR if self.kernel.__module__.startswith(INDUCTOR_TASKS) else JIT,
             key=self.key,
@@ -75,7 +75,7 @@ class Request:
             source=self.closure.source,
             functions={function.__name__: text_digest(function) for function in reversed(self.closure.functions)},
             lines={function.__name__: function.starting_line_number for function in reversed(self.closure.functions)},
-            signature={n: self._spell(kind, (names.index(n),)) for n, kind in self.source.signature.items()},
+            signature={n: self._spell(kind, (names.index(n),)) for n, kind in self.ast.signature.items()},
             constants=plain_values(constants),
             options={name: plain(value) for name, value in vars(self.options).items() if name not in _PATH_OPTIONS},
             environment=dict(self.environment),
@@ -94,9 +94,7 @@ class Request:
     @property
     def family(self) -> str:
         """A digest of all that identifies it but its options."""
-        return digest(
-            self.source.hash(), self.closure.fingerprint, self.environment, self.variant.toolchain, self._files
-        )
+        return digest(self.ast.hash(), self.closure.fingerprint, self.environment, self.variant.toolchain, self._files)
 
     @property
     def _files(self) -> list[str]:
@@ -112,27 +110,25 @@ class Request:
         # The fingerprint knows torch's own jit functions only by name.
         torch = getattr(sys.modules.get("torch"), "__version__", "") if self.closure.uses_torch else ""
         lines = [function.starting_line_number for function in self.closure.functions]
-        call = repr(sorted(self.source.signature.items())), repr(self.source.attrs), self.options.hash()
+        call = repr(sorted(self.ast.signature.items())), repr(self.ast.attrs), self.options.hash()
         return digest(self.closure.fingerprint, lines, call, self.environment, toolchain(self.backend), torch)
 
     def _spell(self, kind: Any, path: tuple[int, ...]) -> str:
         if isinstance(kind, tuple):
             return f"({', '.join(self._spell(item, (*path, i)) for i, item in enumerate(kind))})"
-        return str(kind) + "".join(
-            _ATTRIBUTE_MARKS.get(name, f":{name}") for name, _ in self.source.attrs.get(path, ())
-        )
+        return str(kind) + "".join(_ATTRIBUTE_MARKS.get(name, f":{name}") for name, _ in self.ast.attrs.get(path, ()))
 
 
-def constants_in(source: Any) -> list[Any]:
-    return [value for _, value in sorted(source.constants.items())]
+def constants_in(ast: Any) -> list[Any]:
+    return [value for _, value in sorted(ast.constants.items())]
 
 
-def closure_of(source: Any, options: dict[str, Any]) -> Closure:
-    constants = constants_in(source)
+def closure_of(ast: Any, options: dict[str, Any]) -> Closure:
+    constants = constants_in(ast)
     # Triton's key has only the name of a file that replaces one of the compiler's stages.
     if override := options.get("ir_override"):
         constants.append({"ir_override": digest_bytes(Path(override).read_bytes())})
-    return Closure(source.fn, constants)
+    return Closure(ast.fn, constants)
 
 
 def _path_name(names: list[str], path: tuple[int, ...]) -> str:

@@ -32,10 +32,10 @@ class Declaration:
     atol: float | None = None
     ignore: tuple[str, ...] = ()
 
-    def launches(self, target: Target, device: str) -> Iterator[Callable[[], Launch]]:
+    def launches(self, target: Target, torch_device: str) -> Iterator[Callable[[], Launch]]:
         from ktool.inputs.launches import make_launch
 
-        return (partial(make_launch, self, sizes, target, device) for sizes in self.sizes)
+        return (partial(make_launch, self, sizes, target, torch_device) for sizes in self.sizes)
 
     def count(self, own_configs: int = 1) -> int:
         """Of its variants for one target and consumer, before `where` and pruning."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from ktool.dtypes import DTYPES, DType
 from ktool.errors import InputError, suggest
-from ktool.inputs.tensors import Descriptor, Tensor
+from ktool.tensors.described import Descriptor, Tensor
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50

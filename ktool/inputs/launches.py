@@ -19,7 +19,7 @@ from ktool.targets import Target
 from ktool.variants import format_values
 
 
-def make_launch(declared: Declaration, sizes: dict[str, Any], target: Target, device: str) -> Launch:
+def make_launch(declared: Declaration, sizes: dict[str, Any], target: Target, torch_device: str) -> Launch:
     with reading(declared.place):
         # The same data every time, so that a replacement worker sees what the last one saw.
         torch.manual_seed(0)
@@ -31,17 +31,17 @@ def make_launch(declared: Declaration, sizes: dict[str, Any], target: Target, de
             with reading("signature"):
                 kernel, written, types = _apply_signature(declared, kernel)
         with reading("sizes"):
-            real_sizes = materialise(sizes, device, declared.folder)
+            real_sizes = materialise(sizes, torch_device, declared.folder)
         with reading("configs"):
-            configs = declared.configs and [materialise(row, device, declared.folder) for row in declared.configs]
+            configs = declared.configs and [materialise(row, torch_device, declared.folder) for row in declared.configs]
         with reading("inputs"):
-            supplied = _call_inputs(declared, real_sizes, device)
+            supplied = _call_inputs(declared, real_sizes, torch_device)
         known = {"num_sms": target.sms, **sizes, **supplied}
         given = [*(name for name in sizes if name in kernels.parameters(kernel)), *supplied, *written]
         _check_names(declared, kernel, given, sizes, configs)
         with reading("args"):
             scope = _Scope(written, known)
-            arguments = materialise({name: scope[name] for name in given}, device, declared.folder)
+            arguments = materialise({name: scope[name] for name in given}, torch_device, declared.folder)
         # Triton's tuning key has the dtypes in the order of the call, which is likeliest to be that of the parameters.
         arguments = {name: arguments[name] for name in (*kernels.parameters(kernel), *given) if name in arguments}
         constant = {name: arguments[name] for name in kernels.constexpr_parameters(kernel) if name in arguments}
@@ -86,12 +86,12 @@ def _apply_signature(declared: Declaration, kernel: Any) -> tuple[Any, dict[str,
     return kernel if len(arguments) == len(free) else kernels.jit_function(kernel), arguments, types
 
 
-def _call_inputs(declared: Declaration, sizes: dict[str, Any], device: str) -> dict[str, Any]:
+def _call_inputs(declared: Declaration, sizes: dict[str, Any], torch_device: str) -> dict[str, Any]:
     if not declared.inputs:
         return {}
     function = load(declared.inputs, declared.folder)
     try:
-        supplied = function(**sizes, device="cpu" if device == "meta" else device)
+        supplied = function(**sizes, device="cpu" if torch_device == "meta" else torch_device)
     except Exception as error:
         raise InputError(
             f"{declared.inputs} raised {failure_in_user_code(error)}. It is given the sizes and `device`, by name."

@@ -15,7 +15,7 @@ class Member:
     """A declared kernel, a script or a trace, as its lock file knows it."""
 
     path: Path
-    input: object
+    input: object  # matched by identity, since two manifests may declare the very same
     use: Use  # for a declared kernel, with nothing but the input's name
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ktool.compat import inductor_sources
-from ktool.compat.gpu import current_device, has_gpu
+from ktool.compat.gpu import current_gpu, has_gpu
 from ktool.compat.inductor_pool import gpu_model
 from ktool.digests import digest, digest_bytes
 from ktool.serve import events
@@ -62,7 +62,7 @@ class GraphServer:
                         open_store().discard(older)
                 slot = digest_bytes(content)
                 if not any(graph.slot == slot for graph in self._graphs(cache, key)):
-                    open_store().put_artifact(Artifact(GRAPH, cache, *current_device(), digest(key), slot), content)
+                    open_store().put_artifact(Artifact(GRAPH, cache, *current_gpu(), digest(key), slot), content)
 
     def _graphs(self, cache: str, key: str) -> list[Artifact]:
         with events.harmless("look up a graph"):

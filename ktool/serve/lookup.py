@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ktool.compat import kernels
-from ktool.compat.gpu import current_device, has_gpu
+from ktool.compat.gpu import current_gpu, has_gpu
 from ktool.compat.patching import hide_from_dynamo
 from ktool.compat.values import live, plain_values
 from ktool.errors import InputError, suggest
@@ -24,7 +24,7 @@ def best_config(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
             f"best_config takes a Triton kernel, not a {type(kernel).__name__}. Pass what has @triton.jit."
         )
     place = os.environ.get(STORE_VARIABLE), os.environ.get(LAYERS_VARIABLE)
-    winners = _winners_of(kernel, current_device()[1], place) if has_gpu() else []
+    winners = _winners_of(kernel, current_gpu()[1], place) if has_gpu() else []
     if not winners:
         return None
     known = {*kernels.parameters(kernel), *(name for winner in winners for name in winner.problem.arguments)}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ktool.compat.gpu import current_device
+from ktool.compat.gpu import current_gpu
 from ktool.compat.inductor_timings import Question
 from ktool.digests import digest
 from ktool.serve import events
@@ -16,12 +16,12 @@ class TimingServer:
     def recall(self, question: Question) -> dict[str, Any] | None:
         with events.harmless(f"look up the timings of {question.operator}"):
             if not retunes_all():
-                return stored_timings(open_store(), question, current_device()[1])
+                return stored_timings(open_store(), question, current_gpu()[1])
         return None
 
     def keep(self, question: Question, results: dict[str, Any], *, timed: bool) -> dict[str, Any]:
         with events.harmless(f"store the timings of {question.operator}"):
-            target, device = current_device()
+            target, device = current_gpu()
             key = digest(question.key, device)
             if timed:
                 reason = f"Inductor has not timed its alternatives for these inputs on {device}"

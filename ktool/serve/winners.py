@@ -5,7 +5,7 @@ from typing import Any
 
 from ktool.compat import kernels
 from ktool.compat.autotuning import Pick, TuningCall
-from ktool.compat.gpu import current_device
+from ktool.compat.gpu import current_gpu
 from ktool.compat.values import live
 from ktool.rules.problems import problem_of_arguments
 from ktool.rules.reasons import why_no_winner
@@ -33,12 +33,12 @@ class WinnerServer:
             if store.writable:
                 values = kernels.config_values(config)
                 winner = Winner(
-                    problem_of_call(call), *current_device(), values, UNCHECKED, time_us, spread_us, measured=now()
+                    problem_of_call(call), *current_gpu(), values, UNCHECKED, time_us, spread_us, measured=now()
                 )
                 store.put_winner(winner)
 
     def _choose(self, call: TuningCall, store: Store) -> Pick | None:
-        problem, (target, device) = problem_of_call(call), current_device()
+        problem, (target, device) = problem_of_call(call), current_gpu()
         if found := first_allowed(store.winners_for(problem, device), call):
             winner, config = found
             use(store, winner)

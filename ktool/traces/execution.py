@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ktool.errors import InputError
 from ktool.textfiles import read_text, require_small
-from ktool.traces.arguments import TensorSpec
+from ktool.traces.arguments import traced_tensor
 from ktool.traces.inductor import InductorTrace, distinct
 
 _SHAPES = "Profile with record_shapes=True"
@@ -107,10 +107,6 @@ def _outline(node: dict[str, Any], file: str) -> str:
     return json.dumps([file, node["inputs"]["shapes"]])
 
 
-def _integers(values: Iterable[Any]) -> tuple[int, ...]:
-    return tuple(map(int, values))
-
-
 def _arguments(inputs: dict[str, Any]) -> list[Any]:
     # Only tensors have strides for certain, and the last value is the stream.
     strides: Iterator[list[int]] = (listed for listed in inputs["strides"] if listed)
@@ -119,9 +115,7 @@ def _arguments(inputs: dict[str, Any]) -> list[Any]:
         if tensor := re.fullmatch(r"Tensor\((.+)\)", kind):
             dtype = _DTYPES.get(tensor[1]) or tensor[1].removeprefix("c10::").lower()
             _, storage, offset, *_ = value
-            values.append(
-                TensorSpec(dtype, _integers(shape), _integers(next(strides) if shape else ()), int(offset), storage)
-            )
+            values.append(traced_tensor(dtype, shape, next(strides) if shape else (), offset, storage))
         else:
             values.append(None if kind == "None" else value)
     return values

@@ -8,7 +8,8 @@ from typing import Any
 from ktool.compat.values import triton_dtype
 from ktool.dtypes import dtype_called, spelled_for_signature
 from ktool.errors import KtoolError
-from ktool.traces.arguments import DescriptorSpec, TensorSpec
+from ktool.tensors.described import Descriptor, Tensor
+from ktool.traces.arguments import traced_tensor
 from ktool.traces.tritonparse import Compilation
 
 
@@ -21,7 +22,8 @@ def _argument(name: str, logged: dict[str, Any]) -> Any:
     if kind == "tensor":
         return _tensor(logged)
     if kind == "TensorDescriptor":
-        return DescriptorSpec(_tensor(logged["base"]), logged["shape"], logged["strides"], logged["block_shape"])
+        layout = (tuple(logged[part]) for part in ("block_shape", "shape", "strides"))
+        return Descriptor(_tensor(logged["base"]), *layout)
     if "value" in logged:
         return logged["value"]
     if kind == "dtype" and not logged["repr"].startswith("torch."):
@@ -32,11 +34,10 @@ def _argument(name: str, logged: dict[str, Any]) -> Any:
         raise KtoolError(f"the log has only the text of its argument `{name}`") from None
 
 
-def _tensor(logged: dict[str, Any]) -> TensorSpec:
+def _tensor(logged: dict[str, Any]) -> Tensor:
     offset, address = logged.get("storage_offset", 0), logged.get("data_ptr")
     storage = int(address, 16) - offset * logged["element_size"] if address else id(logged)
-    dtype = logged["dtype"].removeprefix("torch.")
-    return TensorSpec(dtype, tuple(logged["shape"]), tuple(logged["stride"]), offset, storage)
+    return traced_tensor(logged["dtype"].removeprefix("torch."), logged["shape"], logged["stride"], offset, storage)
 
 
 def signature_of(compilation: Compilation, parameters: Sequence[str]) -> dict[str, str]:
@@ -69,7 +70,7 @@ def example_arguments(compilation: Compilation, parameters: Sequence[str]) -> di
         elif kind.startswith("*"):
             if not (dtype := dtype_called(kind[1:])):
                 raise KtoolError(f"torch has no dtype for `{name}`, which is a {kind}")
-            arguments[name] = TensorSpec(dtype.torch, (1,), (1,), 0 if is_divisible else 1, name)
+            arguments[name] = traced_tensor(dtype.torch, (1,), (1,), 0 if is_divisible else 1, name)
         elif kind.startswith("i"):
             arguments[name] = (1 << 32 if kind == "i64" else 16) + (not is_divisible)
         else:

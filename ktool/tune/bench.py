@@ -23,20 +23,20 @@ _KERNELS_KEPT = 1024
 _kernels: dict[tuple[str, int, int], Any] = {}
 
 
-def _kernel(source: Any, key: str, files: Mapping[str, bytes]) -> Any:
+def _kernel(ast: Any, key: str, files: Mapping[str, bytes]) -> Any:
     """Launches at different sizes mostly have the same binaries, so those stay loaded."""
     identity = key, torch.cuda.current_device(), hash(tuple(files.values()))
     if identity not in _kernels:
         if len(_kernels) == _KERNELS_KEPT:
             del _kernels[next(iter(_kernels))]
-        _kernels[identity] = binaries.load(source, key, files)
+        _kernels[identity] = binaries.load(ast, key, files)
     return _kernels[identity]
 
 
-def warm_up(device: str) -> None:
+def warm_up(torch_device: str) -> None:
     """The GPU loads each of torch's kernels at its first use, which takes longer than many a search."""
     for dtype in (torch.float16, torch.bfloat16, torch.float32):
-        tensor = torch.empty(64, dtype=dtype, device=device).zero_()
+        tensor = torch.empty(64, dtype=dtype, device=torch_device).zero_()
         Buffers({"": tensor}).changed()
         Tolerance.of(Checks(), [dtype], has_dot=False).difference("", tensor, tensor, tensor)
         are_identical({"": tensor}, {"": tensor})
@@ -44,8 +44,8 @@ def warm_up(device: str) -> None:
 
 
 class Bench:
-    def __init__(self, subject: Subject, device: str) -> None:
-        self._subject, self._device = subject, device
+    def __init__(self, subject: Subject, torch_device: str) -> None:
+        self._subject, self._torch_device = subject, torch_device
         self.buffers = Buffers(subject.arguments)
         dtypes = [tensor.dtype for tensor in self.buffers.tensors.values()]
         self._tolerance = Tolerance.of(subject.checks, dtypes, subject.has_dot)
@@ -58,7 +58,7 @@ class Bench:
     def load(self, index: int, key: str, files: Mapping[str, bytes]) -> None:
         """Make a config ready to launch: from its binary or, with no files, in the interpreter."""
         entrant = self._subject.entrant(index)
-        kernel = _kernel(entrant.source, key, files) if files else entrant.source
+        kernel = _kernel(entrant.ast, key, files) if files else entrant.ast
         self._loaded[index] = entrant, kernel[(*(entrant.call.grid or ()), 1, 1)[:3]]
 
     def check(self, index: int, name: str, groups: Mapping[str, int]) -> Trial:
@@ -114,7 +114,7 @@ class Bench:
     @functools.cached_property
     def _flush_buffer(self) -> Any:
         # Triton's own size. AMD's last-level cache is that large, although its L2 is not.
-        return torch.empty(64 << 20, dtype=torch.int32, device=self._device)
+        return torch.empty(64 << 20, dtype=torch.int32, device=self._torch_device)
 
     def _launch(self, index: int, begin: Callable[[], object] = tuple, end: Callable[[], object] = tuple) -> None:
         """What every launch of this config would do happens between `begin` and `end`; the rest is outside."""
@@ -194,7 +194,7 @@ class Bench:
             if tensor.numel() and tensor.double().isnan().all():
                 raise InputError(f"{where}: '{name}' is all NaN, which checks nothing. Give the inputs a valid range.")
             if name not in subject.checks.ignore:
-                expected[name] = tensor.detach().to(self._device, copy=True)
+                expected[name] = tensor.detach().to(self._torch_device, copy=True)
         if not expected:
             raise InputError(f"{where}: it returned nothing to check. Return the outputs by name.")
         self.buffers.restore()

@@ -60,9 +60,9 @@ class InductorLaunch:
 
         def entrant(index: int) -> Entrant:
             config = self.configs[index]
-            source = inductor_tuners.request_for(self.tuner, config).source
+            ast = inductor_tuners.request_for(self.tuner, config).ast
             call = Call({}, {}, None, inductor_tuners.grid_for(self.tuner, config, self.args))
-            return Entrant(call, source, [arguments.get(name) for name in kernels.argument_names(function)])
+            return Entrant(call, ast, [arguments.get(name) for name in kernels.argument_names(function)])
 
         zeroed = inductor_tuners.zeroed_arguments(self.tuner)
         return Subject(arguments, entrant, checks, has_dot(Closure(function)), zeroed)

@@ -60,7 +60,7 @@ def write_parcel(subject: Subject, entrants: dict[int, Entrant], function: Any, 
         layout = tuple(value.shape), value.stride(), value.storage_offset()
         return storages[storage.data_ptr()], str(value.device), value.dtype, layout
 
-    constants = [value for entrant in entrants.values() for value in constants_in(entrant.source)]
+    constants = [value for entrant in entrants.values() for value in constants_in(entrant.ast)]
     contents = pack(
         (replace(subject, entrant=entrants.__getitem__), entrants), Closure(function, constants), by_reference
     )

@@ -18,7 +18,7 @@ from ktool.build.space import Space
 from ktool.capture.script import Program
 from ktool.compat import inductor_tuners
 from ktool.compat.autotuning import Pick, TuningCall
-from ktool.compat.gpu import current_device
+from ktool.compat.gpu import current_gpu
 from ktool.compat.imports import CUDA_GRAPHS
 from ktool.errors import describe
 from ktool.launches import Launch
@@ -118,11 +118,12 @@ class ScriptWorker(BenchHost, WinnerServer, TunerServer):
 
     def _standing(self, problem: Problem) -> list[Winner]:
         """One from another config list has not been raced against all of this one."""
-        stored = (w for w in self._store.winners_for(problem, current_device()[1]) if w.problem.space == problem.space)
+        stored = (w for w in self._store.winners_for(problem, current_gpu()[1]) if w.problem.space == problem.space)
         return [winner for winner in stored if name_of(winner) in self._settled or stands(winner)]
 
     def _tune(self, call: TuningCall) -> Pick | None:
-        space = Space(Launch(call.autotuner, "", call.arguments, call.grid, checks=self._script.checks))
+        launch = Launch(call.autotuner, "", call.arguments, call.grid, checks=self._script.checks)
+        space = Space(launch, pruned=call.configs)
         # Working out a config's call runs its pre_hook, which may write to the program's tensors.
         untouched = Buffers(call.arguments) if any(config.pre_hook for config in call.configs) else None
         plan = _planner(require_gpu()).for_jit(space)

@@ -16,7 +16,7 @@ class Entrant:
     """One config's call, with nothing left to work out but where its binary comes from."""
 
     call: Call
-    source: Any  # what Triton compiles or, in the interpreter, the function to run
+    ast: Any  # what Triton compiles or, in the interpreter, the function to run
     values: list[Any]  # one for each parameter
 
 
@@ -38,8 +38,8 @@ def subject_of(space: Space) -> Subject:
     def entrant(index: int) -> Entrant:
         call = space.call(index)
         named = kernels.with_defaults(space.function, call.arguments)
-        source = space.function if interpreted else request_for(space.function, call.arguments).source
-        return Entrant(call, source, [named[name] for name in kernels.parameters(space.function)])
+        ast = space.function if interpreted else request_for(space.function, call.arguments).ast
+        return Entrant(call, ast, [named[name] for name in kernels.parameters(space.function)])
 
     zeroed, pre_hook, post_hook = kernels.trial_hooks(space.autotuner)
     checks, dots = space.launch.checks, has_dot(Closure(space.function))

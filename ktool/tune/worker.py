@@ -40,13 +40,13 @@ def _enough_memory() -> Iterator[None]:
 class BenchHost:
     """Holds the bench of one launch at a time, and turns a config's failure into an answer."""
 
-    device = "cuda"
+    torch_device = "cuda"
     bench: Bench | None = None
 
     def set_up(self, subject: Callable[[], Subject]) -> None:
         self.bench = None  # its memory goes before the next launch's comes
         with _enough_memory():
-            self.bench = Bench(subject(), self.device)
+            self.bench = Bench(subject(), self.torch_device)
 
     def attempt(self, method: str, *args: Any) -> Any:
         try:
@@ -61,7 +61,7 @@ class BenchHost:
     def _device_works(self) -> bool:
         """After a fault on the GPU, every call in this process fails."""
         try:
-            return bool(torch.ones(1, device=self.device).item())
+            return bool(torch.ones(1, device=self.torch_device).item())
         except RuntimeError:
             return False
 
@@ -71,9 +71,11 @@ class GpuWorker(BenchHost):
         if store:
             serve_host_modules(lambda: store)
         self._target = self._find_target()
-        launches = [(n, make) for n, d in enumerate(declarations) for make in d.launches(self._target, self.device)]
+        launches = [
+            (n, make) for n, d in enumerate(declarations) for make in d.launches(self._target, self.torch_device)
+        ]
         self._owners, self._makers = [owner for owner, _ in launches], [make for _, make in launches]
-        gpu.provide_scratch_memory(self.device)
+        gpu.provide_scratch_memory(self.torch_device)
 
     def target(self) -> Target:
         return self._target
@@ -108,20 +110,20 @@ class ParcelWorker(BenchHost):
 
     def __init__(self, store: Store) -> None:
         serve_host_modules(lambda: store)
-        gpu.provide_scratch_memory(self.device)
+        gpu.provide_scratch_memory(self.torch_device)
 
     def warm_up(self) -> None:
         """While the script starts. Where there is a choice of GPU, the script makes it, so this does nothing."""
         if gpu.is_the_only_one_and_open():
             with ThreadPoolExecutor(1) as other_thread:
-                other_thread.submit(gpu.current_device)  # which may run the C compiler
-                warm_up(self.device)
+                other_thread.submit(gpu.current_gpu)  # which may run the C compiler
+                warm_up(self.torch_device)
 
     def open(self, folder: Path) -> None:
         def subject() -> Subject:
             made, entrants = read_parcel(folder)
             for entrant in list(entrants.values())[:1]:
-                host_modules.build_launcher(entrant.source)  # while the compilers are at work
+                host_modules.build_launcher(entrant.ast)  # while the compilers are at work
             return made
 
         self.set_up(subject)
@@ -135,7 +137,7 @@ class ParcelWorker(BenchHost):
 class InterpreterWorker(GpuWorker):
     """Started with TRITON_INTERPRET=1."""
 
-    device = "cpu"
+    torch_device = "cpu"
 
     def __init__(self, declarations: Sequence[Declared], target: Target) -> None:
         self._target = target

@@ -24,7 +24,7 @@ def install(worker):
     visible = [int(index) for index in os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(models))))).split(",")]
 
     class Pretender(worker.GpuWorker):
-        device = "meta"
+        torch_device = "meta"
 
         def _find_target(self):
             target = parse_target(models[visible[0]])

@@ -1,4 +1,4 @@
-"""Tensors as a manifest describes them."""
+"""Tensors as plain data, which needs no torch."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -8,12 +8,13 @@ from ktool.dtypes import DType
 from ktool.errors import InputError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Buffer:
     """Memory, which several tensors may share, and how to fill it."""
 
     fill: str = "random"
     bounds: tuple[float, ...] = ()
+    identity: object = field(default_factory=object)
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class Tensor:
 class Descriptor:
     tensor: Any
     block_shape: tuple[int, ...]
+    shape: tuple[int, ...] = ()  # these two only where they need not be the tensor's own
+    strides: tuple[int, ...] = ()
 
 
 def _require_counts(what: str, values: tuple[Any, ...]) -> None:
