@@ -99,7 +99,7 @@ class TestCases:
         assert [variant["status"] for variant in cuda] == ["compiled", "unusable", "compiled"]
         assert [variant["status"] for variant in hip] == ["compiled", "unusable", "unusable"]
         needed = cuda[1]["resources"]["shared_memory"]
-        assert cuda[1]["reason"] == f"needs {needed} bytes of shared memory, and sm_90 allows 232448"
+        assert cuda[1]["reason"] == f"needs {needed // 1024} KiB of shared memory, and sm_90 allows 227 KiB"
         assert hip[2]["reason"] == "needs 2048 threads, and gfx942 allows 1024"
 
     def test_registers_and_spills_are_those_that_the_makers_tools_give(self, cases):

@@ -15,6 +15,7 @@ from terminals import Terminal
 
 from ktool.cli import meters
 from ktool.store.store import Store
+from ktool.targets import parse_target
 from ktool.units import format_duration, format_kib
 
 STYLE = re.compile(r"\x1b\[[\d;]*m")
@@ -178,6 +179,13 @@ def test_the_time_left_forgets_what_was_cached():
         now += 2
         meter.advance(1)
     assert str(meter) == "1,050 of 1,100, about 100 s left"
+
+
+def test_an_excess_too_small_to_show_in_kib_is_given_in_bytes():
+    from ktool.rules.judging import describe_excess
+
+    said = describe_excess("shared_memory", 232456, 232448, parse_target("h100"))
+    assert said == "needs 232456 bytes of shared memory, and sm_90 allows 232448"
 
 
 def test_figures_are_in_human_units():

@@ -8,6 +8,7 @@ from ktool.compat.objects import block_needs, thread_needs, undefined_symbols
 from ktool.compat.requests import Request
 from ktool.store.records import FAILED, UNUSABLE, Binary, Verdict
 from ktool.targets import Target
+from ktool.units import format_kib
 from ktool.variants import Config
 
 _UNITS = {"shared_memory": "bytes of shared memory", "threads": "threads", "tensor_memory": "columns of tensor memory"}
@@ -21,10 +22,14 @@ def judge(
         reason = f"{place_of(request.kernel)}: the binary calls {', '.join(missing)}, which does not exist"
         return Binary(request.variant, config, Verdict(FAILED, reason, "RuntimeError", reason)), {}
     resources = block_needs(files, target.warp_size)
-    excess = [
-        f"needs {resources[name]} {_UNITS[name]}, and {target.name} allows {limit}"
-        for name, limit in target.limits_exceeded_by(resources).items()
-    ]
+    exceeded = target.limits_exceeded_by(resources)
+    excess = [describe_excess(name, resources[name], limit, target) for name, limit in exceeded.items()]
     verdict = Verdict(UNUSABLE, "; ".join(excess)) if excess else None
     resources |= {} if verdict else thread_needs(files)  # an unusable one's build may have been stopped
     return Binary(request.variant, config, verdict, resources), portable(files)
+
+
+def describe_excess(resource: str, need: int, limit: int, target: Target) -> str:
+    if resource == "shared_memory" and format_kib(need) != format_kib(limit):
+        return f"needs {format_kib(need)} of shared memory, and {target.name} allows {format_kib(limit)}"
+    return f"needs {need} {_UNITS[resource]}, and {target.name} allows {limit}"
