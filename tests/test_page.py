@@ -93,6 +93,17 @@ def test_margins_and_effects_are_worked_out_from_the_trials(tmp_path):
     assert [timed.name for timed, _ in study.ranking][-1] == "BLOCK=32 num_warps=8"
 
 
+def test_a_margin_below_zero_is_explained_and_long_tables_are_counted(tmp_path):
+    store = Store(tmp_path)
+    rejected = [[{"config": {"BLOCK": 1}, "reason": reason, "stage": "trial"}] for reason in ("it hung", "it faulted")]
+    clear = put_search(store, 8, {(64, 4): 10, (32, 4): 20}, rejected=rejected[0])
+    kept = put_search(store, 16, {(64, 4): 10, (16, 4): 9.95}, rejected=rejected[1])
+    assert "below zero" not in render(studies_of([clear], (), store))
+    page = parsed(render(studies_of([clear, kept], (), store)))
+    assert "below zero" in page.get_text()
+    assert [title.get_text() for title in page.select("h3")][-2:] == ["Times of 3 configs", "1 rejected config"]
+
+
 def test_odd_results_are_shown_as_text(tmp_path):
     store, nasty = Store(tmp_path), "<script>$\\oops$</script>"
     rejected = [{"config": {"BLOCK": 1}, "reason": nasty, "stage": "trial"}]
