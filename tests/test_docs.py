@@ -1,6 +1,5 @@
 """The manual: its commands run, and its links and file names lead somewhere."""
 
-import os
 import re
 import shlex
 import shutil
@@ -9,8 +8,9 @@ from dataclasses import replace
 
 import generate
 import pytest
-from conftest import DATA, PROGRAMS, PROGRESS_LINE, ROOT, TRACES, Ktool
+from conftest import DATA, PROGRAMS, ROOT, TRACES, Ktool
 from records import PROBLEM, put_winner
+from transcripts import WITHOUT_A_GPU, outline, replayed, with_the_command
 
 from ktool.store.store import Store
 
@@ -50,13 +50,6 @@ SHOWN = list(dict.fromkeys(lines for page in PAGES for lines in shown_in(page)))
 RUNNABLE = dict.fromkeys(
     tuple(line for line in lines if not (NEEDS_A_GPU.search(line) or NEEDS_A_CLUSTER.search(line))) for lines in SHOWN
 )
-
-
-def with_the_command(ktool):
-    ktool.write("bin/ktool", f'#!/bin/sh\nexec "{sys.executable}" -m ktool "$@"\n').chmod(0o755)
-    ktool.write("bin/python", f'#!/bin/sh\nexec "{sys.executable}" "$@"\n').chmod(0o755)
-    ktool.environment["PATH"] = os.pathsep.join([str(ktool.folder / "bin"), os.environ["PATH"]])
-    return ktool
 
 
 @pytest.fixture(scope="module")
@@ -115,18 +108,7 @@ def test_the_commands_that_need_a_gpu_or_a_cluster_parse():
 
 
 def test_the_readmes_transcript_is_what_the_commands_print(ktool):
-    def outline(text):
-        """Figures differ with the version of Triton, and from run to run."""
-        return [
-            re.sub(r"\b\d[\d.]*( (m?s|[kM]?B))?\b", "N", line).split()
-            for line in PROGRESS_LINE.sub("", text).splitlines()
-        ]
-
-    shutil.copytree(ROOT / "examples", ktool.folder / "examples")
-    (transcript,) = (body for kind, body in BLOCK.findall(PAGES[0].read_text()) if kind == "console")
-    for step in transcript.split("$ ")[1:]:
-        command, _, printed = step.partition("\n")
-        assert outline(with_the_command(ktool).execute("bash", "-c", f"{command} 2>&1").out) == outline(printed)
+    assert outline(replayed(WITHOUT_A_GPU, ktool)) == outline(WITHOUT_A_GPU)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

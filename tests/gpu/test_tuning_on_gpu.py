@@ -6,6 +6,7 @@ import time
 
 import pytest
 from conftest import CASES, NOTHING, PROGRAMS, ROOT, counts
+from transcripts import ON_A_GPU, outline, replayed
 
 from ktool.store.journal import Journal
 from ktool.store.store import Store
@@ -134,3 +135,7 @@ def test_the_report_has_the_winners_and_the_registers_that_the_driver_gives(ktoo
     """
     recorded = [[winner["resources"][name] for name in ("registers", "spills")] for winner in winners]
     assert ktool.serve(ktool.write("load.py", program), flags=["--strict"]).json == recorded
+
+
+def test_the_readmes_transcript_is_what_the_commands_print(ktool):
+    assert outline(replayed(ON_A_GPU, ktool)) == outline(ON_A_GPU)
