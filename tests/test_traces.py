@@ -196,3 +196,33 @@ def test_every_pointer_in_a_logs_ir_has_a_dtype_or_a_reason():
     assert {kind: argument(kind).dtype.torch for kind in known} == known
     with pytest.raises(KtoolError, match="no dtype for `x`"):
         argument("f4E2M1FN")
+
+
+def test_a_logs_launches_are_tuned_for_each_dtype_of_a_tensor_or_a_descriptor():
+    import triton
+
+    from ktool.traces.arguments import made_by_name
+    from ktool.traces.tritonparse_calls import autotuned_calls
+
+    @triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 32)], key=["n"])
+    @triton.jit
+    def kernel(x, table, n, BLOCK: triton.language.constexpr):
+        pass
+
+    def tensor(dtype):
+        return {"type": "tensor", "dtype": f"torch.{dtype}", "shape": [64, 64], "stride": [64, 1]}
+
+    def launch(x, table, block):
+        layout = {"shape": [8, 32], "strides": [64, 1], "block_shape": [8, 16]}
+        arguments = {"x": tensor(x), "table": {"type": "TensorDescriptor", "base": tensor(table), **layout}}
+        arguments |= {name: {"type": "int", "value": value} for name, value in (("n", 64), ("BLOCK", block))}
+        return {"grid": [64 // block], "extracted_args": arguments}
+
+    dtypes = [("float16", "int32"), ("bfloat16", "int32"), ("float16", "int64")]
+    calls = list(autotuned_calls(kernel, (launch(*pair, block) for block in (16, 32) for pair in dtypes)))
+    made = [made_by_name(arguments, "cpu") for arguments, _ in calls]
+    assert [(str(real["x"].dtype)[6:], str(real["table"].base.dtype)[6:]) for real in made] == dtypes
+    assert {(grid({"BLOCK": 16}), grid({"BLOCK": 32})) for _, grid in calls} == {((4,), (2,))}
+    table = made[0]["table"]
+    assert [list(table.shape), list(table.strides), table.block_shape] == [[8, 32], [64, 1], [8, 16]]
+    assert (made[0]["x"].any(), table.base.any()) == (True, False)

@@ -14,7 +14,7 @@ class Buffer:
 
     fill: str = "random"
     bounds: tuple[float, ...] = ()
-    identity: object = field(default_factory=object)
+    identity: object = field(default_factory=object, repr=False)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,12 @@ def traced_tensor(dtype_name: str, shape: Iterable[int], strides: Iterable[int],
     return Tensor(dtype, tuple(map(int, shape)), tuple(map(int, strides)), int(start), buffer)
 
 
-def made(values: Collection[Any]) -> list[Any]:
+def made(values: Collection[Any], torch_device: str = "cuda") -> list[Any]:
     """With real tensors, in a worker."""
     from ktool.tensors.memory import Memory
 
-    return list(map(Memory(values, "cuda").real, values))
+    return list(map(Memory(values, torch_device).real, values))
+
+
+def made_by_name(arguments: dict[str, Any], torch_device: str = "cuda") -> dict[str, Any]:
+    return dict(zip(arguments, made(arguments.values(), torch_device), strict=True))

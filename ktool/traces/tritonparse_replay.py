@@ -11,11 +11,12 @@ from ktool.compat.imports import INDUCTOR_TASKS
 from ktool.errors import KtoolError, cause_of, describe
 from ktool.targets import Target, target_name
 from ktool.textfiles import read_text
-from ktool.traces.arguments import made
+from ktool.traces.arguments import made_by_name
 from ktool.traces.definitions import Definition, definition_of
 from ktool.traces.inductor import InductorTrace, distinct
 from ktool.traces.tritonparse import Compilation, LoggedKernel, TritonparseLog
 from ktool.traces.tritonparse_arguments import constants_of, example_arguments, launch_arguments, signature_of
+from ktool.traces.tritonparse_calls import autotuned_calls
 
 if TYPE_CHECKING:
     from ktool.capture.planner import ScriptPlanner
@@ -81,24 +82,15 @@ class Replay:
             arguments = (
                 launch_arguments(launch) if launch else example_arguments(compilation, kernels.argument_names(function))
             )
-            calls.append((launch and launch["grid"], _made(arguments) | options))
+            calls.append((launch and launch["grid"], made_by_name(arguments) | options))
         for grid, arguments in calls:
             function[grid](**arguments)
 
     def _tune_for_jit(self, logged: LoggedKernel) -> None:
         kernel = self._kernel_of(logged, bare=False)
-        if not (autotuners := kernels.autotuners(kernel)):
-            return
-        tuned = {name for config in kernels.own_configs(autotuners[0]) for name in config.kwargs}
-        derived = tuned | kernels.heuristic_names(kernel)
-        calls: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
-        for launch in (launch for compilation in logged.compilations for launch in compilation.launches.values()):
-            arguments = launch_arguments(launch)
-            given = {name: value for name, value in arguments.items() if name not in derived}
-            _, grids = calls.setdefault(repr(kernels.tuning_key(autotuners[0], given)), (given, {}))
-            grids[_spelled(arguments, tuned)] = tuple(launch["grid"])
-        for given, grids in calls.values():
-            kernel[lambda meta, grids=grids: _grid_among(grids, _spelled(meta, tuned))](**_made(given))
+        launches = (launch for compilation in logged.compilations for launch in compilation.launches.values())
+        for arguments, grid in autotuned_calls(kernel, launches):
+            kernel[grid](**made_by_name(arguments))
 
     def _plan_from_ir(self, logged: LoggedKernel, gap: str, planner: "ScriptPlanner") -> None:
         try:
@@ -179,17 +171,3 @@ def _keys_on(target: Target, logged: LoggedKernel) -> set[str]:
         return target_name(compilation.metadata["target"]["arch"]) == target.name
 
     return {compilation.metadata["hash"] for compilation in filter(is_for_target, logged.compilations)}
-
-
-def _made(arguments: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip(arguments, made(arguments.values()), strict=True))
-
-
-def _spelled(arguments: dict[str, Any], names: set[str]) -> str:
-    return repr([arguments.get(name) for name in sorted(names)])
-
-
-def _grid_among(grids: dict[str, Any], config: str) -> Any:
-    if config not in grids:
-        raise KtoolError("the log has no launch with this config, and so no grid for it")
-    return grids[config]

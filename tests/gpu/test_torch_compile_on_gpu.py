@@ -159,6 +159,15 @@ def test_a_trace_is_tuned_on_the_arguments_that_it_describes(ktool, name):
         assert ktool.serve(BLOCK if name == "tritonparse.ndjson" else TRAINING).report["trials"] == 0
 
 
+def test_a_log_is_tuned_for_each_dtype_that_it_has(ktool):
+    lines = (TRACES / "tritonparse.ndjson").read_text().splitlines(keepends=True)
+    halves = [line.replace("bfloat16", "float16") for line in lines if json.loads(line)["event_type"] == "launch"]
+    log = ktool.write("log.ndjson", "".join(lines + halves))
+    shutil.copy(BLOCK, ktool.folder)
+    winners = ktool("autotune", log, "--json").json["winners"]
+    assert {winner["tuning_key"].get("gate") for winner in winners} >= {"bfloat16", "float16"}
+
+
 def test_a_reproducer_launches(ktool):
     manifests = [CASES / f"{name}.toml" for name in ("tensor_descriptors", "target_branch")]
     variants = {(v["kernel"], v["consumer"]): v for v in ktool.compile(*manifests, "-t", "native")}
