@@ -43,7 +43,6 @@ def speed_row(work: str, ours: float, peer: float) -> Row:
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    peak_memory: int
     out: str
 
     @property
@@ -75,15 +74,18 @@ class Sandbox:
         command = [sys.executable, *map(str, args)]
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             started = time.perf_counter()
-            process = subprocess.Popen(command, cwd=self.folder, env=self.environment, stdout=out, stderr=err)
-            _, status, usage = os.wait4(process.pid, 0)
+            process = subprocess.run(command, cwd=self.folder, env=self.environment, stdout=out, stderr=err)
             seconds = time.perf_counter() - started
-            process.returncode = os.waitstatus_to_exitcode(status)
             out.seek(0)
             err.seek(0)
             if process.returncode:
                 raise SystemExit(f"{' '.join(command)} exited with {process.returncode}:\n{err.read()[-4000:]}")
-            return Run(seconds, usage.ru_maxrss << 10, out.read())
+            return Run(seconds, out.read())
+
+    def python_and_peak_memory(self, *args: object) -> tuple[Run, int]:
+        report = self.folder / "peak-memory"
+        run = self.python(PROGRAMS / "peak_memory.py", report, *args)
+        return run, int(report.read_text())
 
     def ktool(self, *args: object) -> Run:
         return self.python("-m", "ktool", *args)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import DATA, PROGRAMS, ROOT, Row, Sandbox, in_turns, require, spelled
+from benchmarks.harness import DATA, PROGRAMS, ROOT, Row, Run, Sandbox, in_turns, median_seconds, require, spelled
 from ktool.units import format_size
 
 _SIZES = 100_000, 10_000
@@ -29,11 +29,13 @@ def large_stores(folder: Path) -> Iterator[Row]:
     ours, peer = map(statistics.median, runs)
     yield Row("A lookup at 100,000 entries; at 10,000", *map(spelled, (ours, peer)), f"{ours / peer:.2f}x the time")
 
-    for words in (["ls"], ["ls", "--json"], ["verify"], ["prune", "--max-size", "0"]):
-        big, little = (sandbox.ktool("cache", *words) for sandbox in sandboxes)
-        result = f"{big.seconds / little.seconds:.1f}x the time, {format_size(big.peak_memory)}"
-        times = map(spelled, (big.seconds, little.seconds))
-        yield Row(f"`cache {' '.join(words)}` at 100,000 entries; at 10,000", *times, result)
+    for command in ("ls", "ls --json", "verify", "prune --max-size 0"):
+        arguments = "-m", "ktool", "cache", *command.split()
+        sides = [partial(sandbox.python_and_peak_memory, *arguments) for sandbox in sandboxes]
+        # A store can be emptied only once.
+        big, little = [[side()] for side in sides] if command.startswith("prune") else in_turns(3, *sides)
+        ours, peer = (median_seconds([run for run, _ in side]) for side in (big, little))
+        yield _growth_row(f"`cache {command}` at 100,000 entries; at 10,000", ours, peer, big)
 
 
 def long_traces(folder: Path) -> Iterator[Row]:
@@ -45,13 +47,19 @@ def long_traces(folder: Path) -> Iterator[Row]:
         "a tritonparse log": ("", (traces / "tritonparse.ndjson").read_text(), ""),
     }
     for title, (start, step, end) in forms.items():
-        large, small = sandboxes = [Sandbox(folder), Sandbox(folder)]
+        sandboxes = [Sandbox(folder), Sandbox(folder)]
         for sandbox, size in zip(sandboxes, (10**9, 10**8), strict=True):
             shutil.copytree(traces / "execution_trace_resources", sandbox.folder / "trace_resources")
             with (sandbox.folder / "trace.json").open("w") as file:
                 file.writelines([start, *[step] * (size // len(step)), end])
-        runs = in_turns(1, partial(large.python, program, "trace.json"), partial(small.python, program, "trace.json"))
-        ours, peer = (statistics.median(run.last_line for run in side) for side in runs)
-        result = f"{ours / peer:.1f}x the time, {format_size(runs[0][0].peak_memory)}"
-        yield Row(f"Reading {title} of 1 GB; of 100 MB", spelled(ours), spelled(peer), result)
-        (large.folder / "trace.json").unlink()
+        sides = [partial(sandbox.python_and_peak_memory, program, "trace.json") for sandbox in sandboxes]
+        big, little = in_turns(3, *sides)
+        ours, peer = (statistics.median(run.last_line for run, _ in side) for side in (big, little))
+        yield _growth_row(f"Reading {title} of 1 GB; of 100 MB", ours, peer, big)
+        (sandboxes[0].folder / "trace.json").unlink()
+
+
+def _growth_row(work: str, large_seconds: float, small_seconds: float, large_runs: list[tuple[Run, int]]) -> Row:
+    peak_memory = max(peak for _, peak in large_runs)
+    result = f"{large_seconds / small_seconds:.1f}x the time, {format_size(peak_memory)}"
+    return Row(work, spelled(large_seconds), spelled(small_seconds), result)
