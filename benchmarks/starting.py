@@ -31,9 +31,11 @@ def light_commands(folder: Path) -> Iterator[Row]:
 def plain_child(folder: Path) -> Iterator[Row]:
     served, stock = Sandbox(folder), Sandbox(folder)
     served.serve_from_now_on()
-    ours, peer = map(median_seconds, in_turns(101, lambda: served.python("-c", ""), lambda: stock.python("-c", "")))
-    times = map(spelled, (ours, peer))
-    yield Row("Start of a Python child that never imports triton; stock", *times, f"{(ours - peer) * 1000:+.1f} ms")
+    runs = in_turns(1001, lambda: served.python("-c", ""), lambda: stock.python("-c", ""))
+    # A shared machine's speed swings by more than the difference, so each run is set against its neighbour.
+    added = statistics.median(ours.seconds - peer.seconds for ours, peer in zip(*runs, strict=True))
+    times = (spelled(median_seconds(side)) for side in runs)
+    yield Row("Start of a Python child that never imports triton; stock", *times, f"{added * 1000:+.1f} ms")
 
 
 def compiled_training(folder: Path) -> Iterator[Row]:
