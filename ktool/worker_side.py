@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import traceback
+import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -115,6 +116,8 @@ def serve_parent(
     if log:
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
     os.dup2(2, 1)
+    # Triton 3.9 says this once in every process. The user's program will still get it.
+    warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION is unset")
     _host.preload()
     with contextlib.suppress(EOFError, ConnectionError):
         _host.serve_until_answered()

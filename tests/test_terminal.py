@@ -117,6 +117,11 @@ def test_quiet_leaves_errors_and_data_and_verbose_adds_each_step(ktool):
     assert "contradict" in ktool("-q", "targets", "-v", code=2).err
 
 
+def test_workers_add_nothing_to_what_a_command_says(ktool):
+    assert ktool(*BUILD, "-q").err == ""
+    assert ktool("autotune", BUILD[1], "--interpret", "-q").err == ""
+
+
 def test_a_level_before_the_command_keeps_a_scripts_arguments(ktool):
     ktool.write("script.py", "import sys\nprint('got', sys.argv[1:])")
     assert "got ['-v', '2']" in ktool("-q", "compile", "script.py", "-t", "h100", "--", "-v", "2", code=1).err

@@ -52,7 +52,7 @@ COMPAT = """
 capture::no_launch_is_lost  damage::a_served_program  fingerprint::a_constant  fingerprint::after_any*25
 formats::a_lock_file  install::a_pruned  install::inductor_loads  install::a_host_module  serve::every_kind_of_argument
 serve::inductor_gets  serve::a_moved_store  stages::the_matmul*sm_90  torch_compile::what_one_rank*[pool]
-torch_compile::forward_and_backward*mi300x  versions::a_newer*passes
+torch_compile::forward_and_backward*mi300x  terminal::workers_add  versions::a_newer*passes
 """
 
 

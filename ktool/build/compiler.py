@@ -1,5 +1,6 @@
 """Compiling one variant. This runs in workers, forked from a server that has imported this module."""
 
+import atexit
 import gc
 import os
 import pickle
@@ -25,6 +26,7 @@ _FRONT_ENDS_KEPT = 32
 # Done here, these are done once for all workers.
 triton_build()
 gc.freeze()
+atexit.register(gc.unfreeze)  # Triton 3.9 reports whatever is left at exit as a leak
 
 
 class Compiler:
