@@ -15,12 +15,18 @@ import traceback
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ktool.errors import KtoolError
 
 _Result = TypeVar("_Result")
+
+
+def send(pipe: "Connection[Any, Any]", message: object) -> None:
+    """A failed `pipe.send` leaves a view of a BytesIO in its traceback. Python 3.12.1 crashes on that (gh-111211)."""
+    pipe.send_bytes(bytes(ForkingPickler.dumps(message)))
 
 
 class _Host:
@@ -49,7 +55,7 @@ class _Host:
             reply = self._reply_to(*value)
             sys.stdout.flush()
             sys.stderr.flush()
-            self.pipe.send(reply)
+            send(self.pipe, reply)
 
     def _reply_to(self, method: str, args: tuple[Any, ...]) -> tuple[str, Any]:
         try:
@@ -66,7 +72,7 @@ _host: _Host
 def ask_parent(question: Any) -> Any:
     """From inside a call: send `question` to the caller's `answer` and wait for the reply."""
     with _host.lock:
-        _host.pipe.send(("ask", question))
+        send(_host.pipe, ("ask", question))
         return _host.serve_until_answered()
 
 
@@ -74,7 +80,7 @@ def tell_parent(news: Any) -> None:
     """As `ask_parent`, with no reply to wait for. In a process that user code has forked, it does nothing."""
     if os.getpid() == _host.pid:
         with _host.lock:
-            _host.pipe.send(("tell", news))
+            send(_host.pipe, ("tell", news))
 
 
 def in_a_fork(action: Callable[[], _Result]) -> _Result:
@@ -114,7 +120,7 @@ def serve_parent(
     multiprocessing.set_start_method(None, force=True)  # user code gets the default, not the one that started this
     os.environ.update(environment)
     if log:
-        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
     os.dup2(2, 1)
     # Triton 3.9 says this once in every process. The user's program will still get it.
     warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION is unset")

@@ -15,7 +15,7 @@ from typing import Any, Protocol, Self
 from ktool.errors import DismissedError, KtoolError
 from ktool.settings import SERVE_VARIABLE, WORKER_VARIABLE
 from ktool.units import format_duration
-from ktool.worker_side import serve_parent
+from ktool.worker_side import send, serve_parent
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
@@ -89,6 +89,8 @@ class Worker:
         self, service: str, args: tuple[Any, ...], environment: dict[str, str], preload: str, log: Path | None
     ) -> None:
         context = _context(preload)
+        if log:
+            log.touch()  # only here, since a later call may come while the crew removes its folder
         self._log, self._is_killed, self._is_dismissed = log, False, False
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=serve_parent, args=(theirs, service, args, environment, log))
@@ -100,7 +102,8 @@ class Worker:
     ) -> Any:
         """Call a method of the service. `answer` replies to what it passes to `ask_parent`, and may call it again."""
         if self._log:
-            self._log.write_bytes(b"")
+            with contextlib.suppress(FileNotFoundError):
+                os.truncate(self._log, 0)
         message: tuple[str, Any] | None = "call", (method, args)
         started = time.monotonic()
         while True:
@@ -115,7 +118,7 @@ class Worker:
     def _exchange(self, message: Any, timeout: float | None, spent: float) -> Any:
         try:
             if message:
-                self._pipe.send(message)
+                send(self._pipe, message)
             if self._pipe.poll(timeout and max(timeout - spent, 0)):
                 return self._pipe.recv()
         except (EOFError, OSError):

@@ -1,0 +1,26 @@
+"""Calls a worker that has just ended, and leaves the error in a reference cycle, as a future does."""
+
+import gc
+import multiprocessing
+import sys
+
+from ktool.errors import KtoolError
+from ktool.workers import Crew
+
+
+def call_too_late(ending):
+    with Crew() as crew:
+        worker = crew.start("collections:deque")
+        (process,) = multiprocessing.active_children()
+        getattr(worker, ending)()
+        process.join()
+        try:
+            worker.call("append", 1)
+        except KtoolError as error:
+            kept = error
+        print(type(kept).__name__)
+
+
+if __name__ == "__main__":
+    call_too_late(sys.argv[1])
+    gc.collect()
