@@ -172,7 +172,18 @@ def test_autotune_checks_a_descent_on_outputs_that_inductor_has_not_filled(ktool
         runpy.run_path({str(RANK)!r})
     """
     result = ktool.execute(sys.executable, ktool.write("p.py", program), "cuda:0", "descent")
-    assert "[3, 0.0]" in result.err.splitlines()  # the descent's result and the two listed configs
+    assert "[5, 0.0]" in result.err.splitlines()  # the descent's result, two listed configs and two runners-up
+
+
+def test_a_descent_that_stays_at_the_only_listed_config_is_checked_and_not_made_twice(ktool):
+    arguments = ("cuda:0", "no better step")
+    ktool.pretend()("autotune", RANK, "--no-lock", "--", *arguments)
+    (winner,) = list_records(Store(ktool.store), kind="winner")
+    assert (winner.checked, len(winner.trials)) == ("agreement", 3)
+    again = ktool("autotune", RANK, "--no-lock", "--json", "--", *arguments).json
+    assert (again["trials"], {winner["status"] for winner in again["winners"]}) == (0, {"cached"})
+    ktool.forget_stock_caches()
+    assert counts(ktool.serve(RANK, *arguments, flags=["--strict"])) == NOTHING
 
 
 def test_of_two_ranks_timings_the_first_stays(ktool):

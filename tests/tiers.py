@@ -22,10 +22,10 @@ repro::every_case*[sm_90-jit]  script_tuning::  serve::a_binary_that_saw  serve:
 serve::a_winner_is_not_served_to_other  serve::reset_to_zero  serve::verdicts  spreading::a_gpu_that_is_full
 spreading::shards_share  stages::a_config_over  stages::a_crash_costs  stages::a_kernel_that_reads
 stages::a_library*[liger_block-h100]  stages::one_ttgir  terminal::a_scripts_output  terminal::a_terminal_gets_bars
-terminal::quiet_leaves  torch_compile::a_graph_that  torch_compile::a_script_yields  torch_compile::choices_that_need
-torch_compile::forward_and_backward*mi300x  torch_compile::graphs_are_stored  torch_compile::what_one_rank*[pool]
-traces::a_trace_builds*[execution_trace  traces::inductors_modules  versions::a_newer*another_way
-versions::a_newer*passes
+terminal::quiet_leaves  torch_compile::a_descent_that  torch_compile::a_graph_that  torch_compile::a_script_yields
+torch_compile::choices_that_need  torch_compile::forward_and_backward*mi300x  torch_compile::graphs_are_stored
+torch_compile::what_one_rank*[pool]  traces::a_trace_builds*[execution_trace  traces::inductors_modules
+versions::a_newer*another_way  versions::a_newer*passes
 """
 
 # Each takes a feature that shorter tests cover to full size, or to further cases.

@@ -13,6 +13,7 @@ from ktool.variants import Config
 # On the tuner itself, so that it comes back from a compile worker.
 _SETTLED, _TIMES, _LISTED = "_ktool_settled", "_ktool_times", "_ktool_listed"
 _REFINEMENTS = ("_combo_sequential_autotune", "coordinate_descent_tuning")
+_RUNNERS_UP = 2  # with the result of a descent, enough to outvote a wrong config
 
 
 class TunerKeeper(Protocol):
@@ -74,7 +75,7 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
     @wrap(tuners, "bench")
     def bench(original: Any, tuner: Any, launcher: Any, /, *args: Any, **kwargs: Any) -> Any:
         milliseconds = original(tuner, launcher, *args, **kwargs)
-        vars(tuner).setdefault(_TIMES, {})[repr(config_values(launcher.config))] = milliseconds
+        vars(tuner).setdefault(_TIMES, []).append((config_values(launcher.config), milliseconds))
         return milliseconds
 
     @wrap(tuners, "autotune_to_one_config")
@@ -100,8 +101,7 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
         if not is_for_gpu(tuner) or not hasattr(tuner, _TIMES):
             return best
         listed = getattr(tuner, _LISTED, [start.config])
-        others = [config for config in listed if config_values(config) != config_values(best.config)]
-        config = keeper.pick(tuner, [best.config, *others], args)
+        config = keeper.pick(tuner, _finalists(best.config, listed, getattr(tuner, _TIMES)), args)
         if config is None:
             announce(tuner, best.config, args)
             return best
@@ -112,11 +112,21 @@ def _serve_tuning(tuners: Any, keeper: TunerKeeper) -> None:
         return keeper.before_pick(tuner, args) if is_for_gpu(tuner) and descends(tuner) else contextlib.nullcontext()
 
     def announce(tuner: Any, config: Any, args: Sequence[Any]) -> None:
-        milliseconds = vars(tuner).pop(_TIMES, {}).get(repr(config_values(config)), math.inf)
-        keeper.observed(tuner, config, args, milliseconds * 1000)
+        times = (time for values, time in reversed(vars(tuner).pop(_TIMES, [])) if values == config_values(config))
+        keeper.observed(tuner, config, args, next(times, math.inf) * 1000)
 
     for name in (name for name in _REFINEMENTS if hasattr(tuners, name)):
         wrap(tuners, name)(refine)
+
+
+def _finalists(best: Any, listed: Sequence[Any], timed: Sequence[tuple[Config, float]]) -> list[Any]:
+    """A descent may end at the only listed config, so its fastest other steps run too, to check it against."""
+    configs = [best, *(config for config in listed if config_values(config) != config_values(best))]
+    wanted = len(configs) + _RUNNERS_UP
+    for values, _ in sorted(timed, key=lambda step: step[1]):
+        if len(configs) < wanted and values not in map(config_values, configs):
+            configs.append(live_config(values, ()))
+    return configs
 
 
 def _save_for_inductor(tuner: Any) -> None:

@@ -105,14 +105,22 @@ def test_autotune_checks_inductors_configs_and_their_binaries_can_be_rebuilt(kto
     beside_a_stock_run(ktool, program, tune_and_rebuild)
 
 
-def test_autotune_checks_the_result_of_coordinate_descent(ktool):
+@pytest.mark.parametrize("descent", ["free", "stuck"])
+def test_autotune_checks_the_result_of_coordinate_descent(ktool, descent):
     program = """
-        import torch
+        import sys, torch
+        from torch._inductor.runtime.coordinate_descent_tuner import CoordescTuner
+        if sys.argv[1] == "stuck":  # at the one config that Inductor lists for this kernel
+            CoordescTuner.has_improvement = staticmethod(lambda baseline, test: False)
         run = torch.compile(lambda x: x.t().contiguous().sin(), options={"coordinate_descent_tuning": True})
-        run(torch.randn(512, 1024, device="cuda"))
+        x = torch.randn(512, 1024, device="cuda")
+        for _ in range(2):
+            torch.testing.assert_close(run(x), x.t().sin())
     """
-    (winner,) = ktool("autotune", ktool.write("p.py", program), "--json").json["winners"]
-    assert winner["checked"] == "agreement"
+    script = ktool.write("p.py", program)
+    first, again = (ktool("autotune", script, "--json", "--", descent).json for _ in range(2))
+    assert [winner["checked"] for winner in first["winners"]] == ["agreement"]
+    assert (again["trials"], {winner["status"] for winner in again["winners"]}) == (0, {"cached"})
 
 
 def test_a_wrong_config_does_not_win_under_torch_compile(ktool):

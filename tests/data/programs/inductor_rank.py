@@ -27,7 +27,7 @@ from torch._inductor.runtime import benchmarking
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 device, mode = sys.argv[1:]
-config.coordinate_descent_tuning = mode == "descent"
+config.coordinate_descent_tuning = mode in ("descent", "no better step")
 config.max_autotune_gemm = mode in ("templates", "same shapes")
 config.triton.multi_kernel = int(mode == "multi")
 config.test_configs.max_mm_configs = 3
@@ -35,7 +35,7 @@ config.compile_threads = 2 if mode in ("pool", "templates") else 1
 if config.compile_threads > 1:
     AsyncCompile.wait_pool_ready()
 
-times = itertools.chain([5.0, 4.0, 3.0, 2.0], itertools.repeat(9.0))
+times = itertools.chain([1.0] * (mode == "no better step"), [5.0, 4.0, 3.0, 2.0], itertools.repeat(9.0))
 benchmarker = benchmarking.benchmarker
 benchmarker.__dict__["L2_cache_size"] = 0
 
@@ -75,7 +75,8 @@ def backend(graph, inputs):
 with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
     x = torch.empty(256, 256, device=device, dtype=torch.float16)
 functions = {"same shapes": lambda x: torch.addmm(x, x, x) + torch.addmm(x, x, x, alpha=2),
-             "multi": lambda x: x.softmax(-1), "operator": lambda x: double(x)}
+             "multi": lambda x: x.softmax(-1), "operator": lambda x: double(x),
+             "no better step": lambda x: x.t().contiguous().sin()}  # for which Inductor lists one config
 torch.compile(functions.get(mode, lambda x: (x @ x).sin()), backend=backend, fullgraph=True)(x)
 wrapper = next(module for module in PyCodeCache.modules if hasattr(module, "AsyncCompile"))
 chosen = {}
