@@ -1,19 +1,37 @@
-"""Record the keys that a script asks for on a real GPU: python tests/record_keys.py FILE SCRIPT [ARGUMENT]..."""
+"""Record the keys of the kernels and graphs that a command asks for on a real GPU, with stock Triton and torch.
+
+python tests/record_keys.py FILE COMMAND...
+"""
 
 import json
 import os
-import runpy
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-import triton
+
+def keys_in(triton_cache, inductor_cache):
+    kernels = {}
+    for group in triton_cache.glob("*/__grp__*.json"):
+        metadata = json.loads(group.with_name(group.name.removeprefix("__grp__")).read_text())
+        kernels.setdefault(metadata["name"], []).append(metadata["hash"])
+    graphs = [*inductor_cache.glob("aotautograd/*"), *inductor_cache.glob("fxgraph/*/*")]
+    return {
+        "kernels": {name: sorted(kernels[name]) for name in sorted(kernels)},
+        "graphs": sorted(folder.name for folder in graphs if any(folder.iterdir())),
+    }
+
+
+def record(command, folder):
+    caches = {"TRITON_CACHE_DIR": folder / "triton", "TORCHINDUCTOR_CACHE_DIR": folder / "inductor"}
+    # $CXX and $CI are part of a graph's key.
+    variables = {name: value for name, value in os.environ.items() if name != "CI"} | {"CXX": "/usr/bin/g++"}
+    subprocess.run(command, env=variables | caches, check=True)
+    device = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"], text=True)
+    return {"device": device.strip(), **keys_in(*caches.values())}
+
 
 if __name__ == "__main__":
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a listener does not hear Inductor's workers
-    _, file, *sys.argv = sys.argv
-    keys = {}
-    triton.knobs.compilation.listener = lambda src, metadata, **_: keys.setdefault(src.name, set()).add(
-        metadata["hash"]
-    )
-    runpy.run_path(sys.argv[0], run_name="__main__")
-    Path(file).write_text(json.dumps({name: sorted(keys[name]) for name in sorted(keys)}, indent=1) + "\n")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(sys.argv[1]).write_text(json.dumps(record(sys.argv[2:], Path(folder)), indent=1) + "\n")

@@ -1,12 +1,10 @@
 """`cache push` and `pull` with `docker://`, against a real registry on loopback."""
 
 import base64
-import contextlib
 import http.server
 import json
 import os
 import shutil
-import subprocess
 import tarfile
 import urllib.error
 import urllib.request
@@ -14,9 +12,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from conftest import DATA, NOTHING, counts
-from processes import wait_until
 from records import files_of, put_binary, put_module, put_winner
-from servers import free_ports, listening, require
+from registries import registry_in, skopeo, unpacked
+from servers import listening
 from signing_keys import key_pair
 
 from ktool.store.store import Store
@@ -26,28 +24,6 @@ pytestmark = pytest.mark.xdist_group("registry")
 LOGIN = base64.b64encode(b"ci:hunter22").decode()
 # The same password, under bcrypt.
 HTPASSWD = "ci:$2b$04$7yocb2sm4G2NNuVvUjdiNu/KNvgHIWjE/LzkQQCkn5OQRJoLU0eQu\n"
-
-
-@contextlib.contextmanager
-def registry_in(folder, **settings):
-    require("docker-registry", shutil.which("docker-registry"))
-    (port,) = free_ports(1)
-    storage = {"filesystem": {"rootdirectory": str(folder / "data")}}
-    config = {"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}, **settings}
-    (folder / "config.yml").write_text(json.dumps(config))
-
-    def is_up():
-        with contextlib.suppress(OSError):
-            return urllib.request.urlopen(f"http://127.0.0.1:{port}/")
-
-    with subprocess.Popen(
-        ["docker-registry", "serve", folder / "config.yml"], stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
-    ) as server:
-        try:
-            wait_until(is_up, "the registry")
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.kill()
 
 
 @pytest.fixture(scope="module")
@@ -69,20 +45,6 @@ def image(ktool, registry):
 
 def move(ktool, *args, **options):
     return ktool("cache", *args, "--json", **options).json
-
-
-def skopeo(ktool, *args):
-    require("skopeo", shutil.which("skopeo"))
-    return ktool.execute("skopeo", "--insecure-policy", *args)
-
-
-def unpacked(ktool, url):
-    """As a container runtime would, for a volume."""
-    skopeo(ktool, "copy", "--src-tls-verify=false", url, "dir:copy")
-    (layer,) = json.loads((ktool.folder / "copy/manifest.json").read_text())["layers"]
-    (ktool.folder / "volume").mkdir()
-    ktool.execute("tar", "-xzf", f"copy/{layer['digest'][7:]}", "-C", "volume")
-    return ktool.folder / "volume"
 
 
 def test_an_image_is_an_ordinary_one_and_the_same_entries_give_the_same_digest(ktool, image):

@@ -13,6 +13,7 @@ from torch.utils import _device, checkpoint
 
 from ktool.compat.no_gpu import cuda_operators, made_up_values
 from ktool.compat.no_gpu.autocast import cast_as_cuda_would
+from ktool.compat.no_gpu.fake_attention import backend_for
 from ktool.compat.no_gpu.tensor_marks import is_host, mark, storage_of, tensors_in, without_cuda_mode
 from ktool.compat.no_gpu.torch_cuda import current_device, note_device
 from ktool.compat.patching import wrap
@@ -70,6 +71,8 @@ class FakeCudaMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         on_host = all(map(is_host, inputs)) if destination is None else destination == torch.device("cpu")
         if not on_host and torch.is_autocast_enabled("cuda"):
             args, kwargs = cast_as_cuda_would(function, args, kwargs)
+        if function is torch._fused_sdp_choice and not on_host:
+            return backend_for(*args, **kwargs).value
         if function is torch.nn.functional.scaled_dot_product_attention and not on_host:
             function = _attention_as_on_cuda
         try:

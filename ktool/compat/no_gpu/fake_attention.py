@@ -119,6 +119,11 @@ def _order() -> list[Any]:
     return [SDPBackend.CUDNN_ATTENTION, *order] if prefers_cudnn else order
 
 
+def backend_for(*args: Any, **kwargs: Any) -> Any:
+    """The one that CUDA would use for these arguments of `scaled_dot_product_attention`."""
+    return next(filter(_Attention(*args, **kwargs).allows, _order()), SDPBackend.MATH)
+
+
 def choose_attention_as_cuda_would(on_other_rules: Callable[[], None]) -> None:
     """`on_other_rules` is called for a choice that this torch, or HIP, may make in another way."""
     operator, composite = _aten.scaled_dot_product_attention.default, torch._C.DispatchKey.CompositeImplicitAutograd
@@ -127,8 +132,8 @@ def choose_attention_as_cuda_would(on_other_rules: Callable[[], None]) -> None:
         call = _Attention(*args, **kwargs)
         if call.query.is_cuda and (torch.version.hip or torch_version() != (2, 11)):
             on_other_rules()
-        backend = next(filter(call.allows, _order()), None) if call.query.is_cuda else None
-        if backend in (None, SDPBackend.MATH):
+        backend = backend_for(*args, **kwargs) if call.query.is_cuda else SDPBackend.MATH
+        if backend == SDPBackend.MATH:
             return operator._op_dk(composite, *args, **kwargs)
         return call.by(backend)
 
