@@ -4,13 +4,15 @@ import re
 import shutil
 import statistics
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from benchmarks.harness import DATA, Row, Run, Sandbox, in_turns, require, speed_row, spelled, warm_imports
+from benchmarks.harness import CORES, DATA, Row, Run, Sandbox, in_turns, require, speed_row, spelled, warm_imports
 
 ENGINE = DATA / "jobs/engine_like.py"
 OTHER_SEEDS = range(1, 21)
+CORES_PER_RUN = 4
 SERVING = ("--strict", "--fallback", "--preload")
 
 
@@ -34,14 +36,18 @@ def unseen_traffic(folder: Path) -> Iterator[Row]:
     yield Row("Variants that cover engine_like.py; those of one seed", str(covered), str(recorded), "")
     stock.python(ENGINE)
 
-    # Each seed starts from what the first one left, so that none is helped by another.
-    ours, peer = [], []
-    for seed in OTHER_SEEDS:
+    def both_sides(seed: int) -> tuple[Steps, Steps, Sandbox, Sandbox]:
+        """Each seed starts from what the first one left, so that none is helped by another."""
         served, warmed = built.as_fresh_container(), Sandbox(folder)
         shutil.copytree(stock.folder / "triton", warmed.folder / "triton")
-        ours.append(Steps.of(served.serve(ENGINE, "--seed", seed, flags=SERVING)))
-        peer.append(Steps.of(warmed.python(ENGINE, "--seed", seed)))
-        require(ours[-1].checksum == peer[-1].checksum, f"seed {seed} gives stock's checksum")
+        ours = Steps.of(served.serve(ENGINE, "--seed", seed, flags=SERVING))
+        peer = Steps.of(warmed.python(ENGINE, "--seed", seed))
+        require(ours.checksum == peer.checksum, f"seed {seed} gives stock's checksum")
+        return ours, peer, served, warmed
+
+    # A run spends nearly all its time on imports, so several share the GPU. That can only slow a short step down.
+    with ThreadPoolExecutor(max(1, CORES // CORES_PER_RUN)) as threads:
+        ours, peer, (*_, served), (*_, warmed) = zip(*threads.map(both_sides, OTHER_SEEDS), strict=True)
     slowest = (max(steps.slowest for steps in side) for side in (ours, peer))
     yield speed_row(f"Slowest step of {len(OTHER_SEEDS)} other seeds; stock, warmed by the first", *slowest)
 

@@ -27,6 +27,8 @@ def record(command, folder):
     caches = {"TRITON_CACHE_DIR": folder / "triton", "TORCHINDUCTOR_CACHE_DIR": folder / "inductor"}
     # $CXX and $CI are part of a graph's key.
     variables = {name: value for name, value in os.environ.items() if name != "CI"} | {"CXX": "/usr/bin/g++"}
+    # Inductor's workers would use torch's ptxas and its main process Triton's, so keys would depend on a race.
+    variables["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     subprocess.run(command, env=variables | caches, check=True)
     device = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"], text=True)
     return {"device": device.strip(), **keys_in(*caches.values())}

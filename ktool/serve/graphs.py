@@ -87,6 +87,8 @@ class GraphServer:
                 events.note(events.GRAPH_STORED, graph=str(query.name), kernels=list(record.kernels))
 
     def declined(self, name: GraphName, reason: str, modules: Sequence[str]) -> None:
+        if name.stage != AUTOGRAD:  # That is the whole reason why AOTAutograd's entry, which names it, has missed.
+            self._reasons[compile_id()] = ""
         if wants_graphs():
             events.note(events.GRAPH_DECLINED, graph=str(name), reason=reason)
 

@@ -10,12 +10,6 @@ slow, long = pytest.mark.slow, pytest.mark.long
 AS_RECORDED = {"target": "h200", "CXX": "/usr/bin/g++"}
 
 
-def graphs_not_on_the_gpu(result, name):
-    built, recorded = {graph["key"]: graph for graph in result["graphs"]}, recorded_job(name)["graphs"]
-    assert [graph["status"] for graph in built.values()] == ["planned"] * len(recorded)
-    return [graph["stage"] for key, graph in built.items() if key not in recorded]
-
-
 @pytest.mark.recorded_keys
 @pytest.mark.parametrize(
     ("name", "needs", "is_warned"),
@@ -36,8 +30,8 @@ def test_a_job_gives_exactly_the_keys_that_a_gpu_asked_for(ktool, name, needs, i
     result = plan(ktool, JOBS / f"{file}.py", "--", *arguments, **AS_RECORDED).json
     assert keys_by_kernel(result["variants"]) == keys_of_job(name)
     assert bool(result["warnings"]) == is_warned
-    # The Trainer's backward graph is served all the same, since AOTAutograd's entry names it.
-    assert graphs_not_on_the_gpu(result, name) == ["backward"] * (name == "hf_trainer_compile")
+    graphs = {graph["key"]: graph["status"] for graph in result["graphs"]}
+    assert graphs == dict.fromkeys(recorded_job(name)["graphs"], "planned")
 
 
 @pytest.mark.recorded_keys

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from capturing import blocks, plan, script
-from conftest import H100, PROGRAMS
+from conftest import DATA, H100, PROGRAMS
 
 REFUSED = {"GreenContext", "CUDAPluggableAllocator", "change_current_allocator", "current_blas_handle"}
 REFUSED |= {"caching_allocator_alloc", "caching_allocator_delete"}
@@ -111,6 +111,28 @@ def test_an_operator_that_only_cuda_has_gives_its_fakes_result_or_is_skipped(kto
     assert blocks(result) == [32, 64]
     (warning,) = result.json["warnings"]
     assert all(name in warning for name in ("native::widen", "native::scale_"))
+
+
+@pytest.mark.slow
+@pytest.mark.recorded_keys
+def test_attention_takes_the_backends_and_the_layouts_that_a_gpu_took(ktool):
+    printed = plan(ktool, PROGRAMS / "attention_grid.py", target="h200", code=1).err  # It launches no kernel.
+    (line,) = (line for line in printed.splitlines() if line.startswith("attention "))
+    assert json.loads(line.removeprefix("attention ")) == json.loads((DATA / "attention_grid.json").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.compat
+def test_a_graphs_constants_and_convolutions_are_as_on_a_gpu_even_if_torch_imports_dynamo_first(ktool):
+    body = """
+        @torch.compile(fullgraph=True)
+        def traced(x, weight):
+            made = torch.tensor(2.0) + 1, torch.tensor([1, 2]), torch.tensor(2.0, device="cuda") + 1, x.new_tensor(1)
+            return x.sin(), [tensor.device.type for tensor in made], torch.conv2d(x, weight).stride()
+        x = torch.ones(2, 8, 4, 4, device="cuda", dtype=torch.bfloat16).to(memory_format=torch.channels_last)
+        assert traced(x, x[..., :1, :1])[1:] == (["cpu", "cpu", "cuda", "cuda"], (32, 1, 8, 2))
+    """
+    assert plan(ktool, script(ktool, body), TORCH_LOGS="torch._dynamo.guards").json["variants"]
 
 
 @pytest.mark.long

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from ktool.compat.no_gpu.fake_backward import gradients
 
@@ -34,3 +35,31 @@ def test_it_gives_the_engines_gradients(function):
     expected = torch.autograd.grad(function(*inputs), inputs, seeds, allow_unused=True)
     assert expected[2] is None
     torch.testing.assert_close(gradients(function(*inputs), seeds, inputs, False), expected, rtol=0, atol=0)
+
+
+class LeavesGradOn(torch.autograd.Function):
+    """As a backward does once Dynamo has traced it."""
+
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+    @staticmethod
+    def backward(context, gradient):
+        torch.set_grad_enabled(True)
+        return gradient * 2
+
+
+def test_it_calls_the_engines_operators_in_the_engines_order():
+    def loss(x, scale):
+        normed = x * (x * scale).sum(1, keepdim=True)
+        return (LeavesGradOn.apply(torch.nn.functional.silu(normed)) + x).sum()
+
+    def operators(differentiate):
+        inputs = torch.rand(4, 4, requires_grad=True), torch.rand(4, requires_grad=True)
+        graph = make_fx(lambda *inputs: differentiate([loss(*inputs)], [torch.ones(())], inputs))(*inputs).graph
+        graph.eliminate_dead_code()
+        return [node.target for node in graph.nodes if "detach" not in node.name]
+
+    expected = operators(lambda outputs, seeds, inputs: torch.autograd.grad(outputs, inputs, seeds))
+    assert operators(lambda *arguments: gradients(*arguments, False)) == expected

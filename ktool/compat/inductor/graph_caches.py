@@ -186,9 +186,9 @@ def _compile(keeper: GraphKeeper, compile_graph: Call) -> Any:
     _thread.has_key, _thread.refusal = False, None
     start_pool()
     graph, name = compile_graph(), _name(_stage(compile_graph.kwargs))
-    keeper.compiled(name)
     if not has_key:
         keeper.declined(name, _first_sentence(refusal or "Inductor's graph cache is off"), _modules_of(graph))
+    keeper.compiled(name)
     return graph
 
 

@@ -8,12 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _device, checkpoint
 
 from ktool.compat.no_gpu import cuda_operators, made_up_values
 from ktool.compat.no_gpu.autocast import cast_as_cuda_would
-from ktool.compat.no_gpu.fake_attention import backend_for
+from ktool.compat.no_gpu.fake_attention import attend_eagerly, backend_for
 from ktool.compat.no_gpu.tensor_marks import is_host, mark, storage_of, tensors_in, without_cuda_mode
 from ktool.compat.no_gpu.torch_cuda import current_device, note_device
 from ktool.compat.patching import wrap
@@ -74,7 +73,7 @@ class FakeCudaMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if function is torch._fused_sdp_choice and not on_host:
             return backend_for(*args, **kwargs).value
         if function is torch.nn.functional.scaled_dot_product_attention and not on_host:
-            function = _attention_as_on_cuda
+            function = attend_eagerly
         try:
             result = self._compute_anyhow(function, args, kwargs, on_host=on_host, placed=destination is not None)
         except RuntimeError as error:
@@ -150,17 +149,6 @@ def _is_torchs_own(function: Any) -> bool:
     is_operator = isinstance(function, torch._ops.OpOverload) and function.namespace == "aten"
     is_functional = getattr(function, "__module__", None) == "torch.nn.functional"
     return is_operator or is_functional or inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
-
-
-def _attention_as_on_cuda(query: Any, *args: Any, **kwargs: Any) -> Any:
-    """Whichever backend the script asks for, and with the memory layout that CUDA's would give."""
-    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
-        result = torch.nn.functional.scaled_dot_product_attention(query, *args, **kwargs)
-    if result.dim() != 4 or query.dtype == torch.float64:
-        return result
-    # The 16-bit backends follow the query. The float32 one always has the heads inside the positions.
-    order = sorted(range(4), key=lambda dim: -query.stride(dim)) if query.element_size() == 2 else [0, 2, 1, 3]
-    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(4)])
 
 
 def _without_destination(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:

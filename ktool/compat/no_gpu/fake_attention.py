@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ktool.compat.versions import torch_version
 
@@ -62,7 +62,10 @@ class _Attention:
             if self.needs_gradient and capability in _LESS_SHARED_MEMORY and width > 192:
                 fits = fits and width > 224 and not self.dropout_p
             return bool(flags.flash_sdp_enabled() and self.attn_mask is None and is_square and fits)
-        fits = all(size % _ALIGNMENT == 0 and size <= 128 for size in (width, value_width)) and self.key.shape[2] != 1
+        is_deepseeks = capability[0] == 10 and (width, value_width) == (192, 128) and _cudnn_version() >= 91100
+        widest = 256 if is_deepseeks or (capability == (9, 0) and _cudnn_version() >= 91000) else 128
+        fits = all(size % _ALIGNMENT == 0 and size <= widest for size in (width, value_width))
+        fits = fits and self.key.shape[2] != 1
         fits = fits and not (self.dropout_p and self.query.shape[2] == 1) and self._mask_suits_cudnn()
         fits = fits and (torch.__version__ < (2, 14) or float(self.dropout_p * 16).is_integer())
         is_allowed = flags.cudnn_sdp_enabled() and not torch.are_deterministic_algorithms_enabled()
@@ -114,14 +117,34 @@ def _order() -> list[Any]:
     order = [SDPBackend(number) for number in torch._C._get_sdp_priority_order()]
     if order[: len(_STOCK_ORDER)] != _STOCK_ORDER or torch.cuda.get_device_capability()[0] not in (9, 10):
         return order
+    return [SDPBackend.CUDNN_ATTENTION, *order] if _cudnn_version() >= _LEAST_PREFERRED_CUDNN else order
+
+
+def _cudnn_version() -> int:
     major, minor, patch = torch._C._cudnn.getRuntimeVersion() if hasattr(torch._C, "_cudnn") else (0, 0, 0)
-    prefers_cudnn = major * 10000 + minor * 100 + patch >= _LEAST_PREFERRED_CUDNN
-    return [SDPBackend.CUDNN_ATTENTION, *order] if prefers_cudnn else order
+    return int(major * 10000 + minor * 100 + patch)
 
 
 def backend_for(*args: Any, **kwargs: Any) -> Any:
     """The one that CUDA would use for these arguments of `scaled_dot_product_attention`."""
     return next(filter(_Attention(*args, **kwargs).allows, _order()), SDPBackend.MATH)
+
+
+def attend_eagerly(query: Any, *args: Any, **kwargs: Any) -> Any:
+    """Whichever backend the script asks for, and with the memory layout that CUDA's would give."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        result = torch.nn.functional.scaled_dot_product_attention(query, *args, **kwargs)
+    if query.is_nested:
+        return result
+    backend, width = backend_for(query, *args, **kwargs), result.shape[-1]
+    if backend == SDPBackend.MATH:
+        return result.clone(memory_format=torch.contiguous_format)
+    if backend == SDPBackend.FLASH_ATTENTION and width % _ALIGNMENT:
+        return _padded(result.contiguous())[..., :width]
+    is_like_the_query = backend != SDPBackend.EFFICIENT_ATTENTION
+    order = sorted(range(4), key=lambda dim: -query.stride(dim)) if is_like_the_query else [0, 2, 1, 3]
+    laid_out = result.permute(order).clone(memory_format=torch.contiguous_format)
+    return laid_out.permute([order.index(dim) for dim in range(4)])
 
 
 def choose_attention_as_cuda_would(on_other_rules: Callable[[], None]) -> None:

@@ -32,23 +32,30 @@ def gradients(
     useful, waiting = _walk([node for node, _ in roots], {node for node, _ in wanted})
     arrived: defaultdict[Any, dict[int, Any]] = defaultdict(dict)
 
-    def deliver(node: Any, slot: int, gradient: Any) -> None:
-        if gradient is not None:
-            gradient, earlier = _conformed(gradient, node._input_metadata[slot]), arrived[node].get(slot)
+    def deliver(edges: Sequence[tuple[Any, int]], results: Sequence[Any]) -> None:
+        """The engine conforms all of a node's results before it adds any, and a graph's key has that order."""
+        conformed = [
+            (node, slot, _conformed(gradient, node._input_metadata[slot]))
+            for (node, slot), gradient in zip(edges, results, strict=True)
+            if node is not None and gradient is not None
+        ]
+        for node, slot, gradient in conformed:
+            earlier = arrived[node].get(slot)
             arrived[node][slot] = gradient if earlier is None else earlier + gradient
 
     def entry(node: Any) -> tuple[int, int, Any]:
         return -node._sequence_nr(), id(node), node  # the latest of the forward pass comes first
 
     with torch.set_grad_enabled(create_graph):
-        for (node, slot), seed in zip(roots, seeds, strict=True):
-            deliver(node, slot, seed)
+        deliver(roots, seeds)
         ready = sorted(entry(node) for node in {node for node, _ in roots} if node in useful and not waiting[node])
         while ready:
             node = heapq.heappop(ready)[-1]
-            for (target, slot), gradient in zip(node.next_functions, _call(node, arrived[node]), strict=True):
+            with torch.set_grad_enabled(create_graph):  # A backward that Dynamo has traced leaves it on.
+                results = _call(node, arrived[node])
+            deliver(node.next_functions, results)
+            for target, _ in node.next_functions:
                 if target is not None:
-                    deliver(target, slot, gradient)
                     waiting[target] -= 1
                     if target in useful and not waiting[target]:
                         heapq.heappush(ready, entry(target))

@@ -10,6 +10,7 @@ from ktool.compat.inductor.compile_pool import keep_tritons_ptxas
 from ktool.compat.inductor.tuner import InductorTuner
 from ktool.compat.no_gpu.fake_attention import choose_attention_as_cuda_would
 from ktool.compat.no_gpu.fake_backward import gradients
+from ktool.compat.no_gpu.fake_constants import place_constants
 from ktool.compat.no_gpu.tensor_marks import map_tensors, tensors_in
 from ktool.compat.patching import wrap
 
@@ -31,11 +32,11 @@ def prepare_inductor(on_load: Callable[[InductorTuner], None], on_guess: OnGuess
     from torch._functorch import config as autograd_config
     from torch._inductor import config, remote_cache
     from torch._inductor.codegen.wrapper import PythonWrapperCodegen
-    from torch._inductor.graph import GraphLowering
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
     from torch._inductor.virtualized import V
 
     keep_tritons_ptxas()
+    place_constants()
     guessed = on_guess or (lambda reason, shows_in_key=False: None)
     unknown_rules = "only the GPU can say which attention backend this torch chooses"
     choose_attention_as_cuda_would(lambda: guessed(unknown_rules, shows_in_key=True))
@@ -62,18 +63,12 @@ def prepare_inductor(on_load: Callable[[InductorTuner], None], on_guess: OnGuess
         with fake_mode:
             return map_tensors(lambda tensor: tensor.to(device), result)
 
-    @wrap(fake_tensor.FakeTensorMode, "dispatch")
-    def move_by_a_copy(
-        original: Any, fake_mode: Any, operator: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        """In inference mode `to` arrives whole, and torch would really move a constant to the GPU."""
-        if (
-            getattr(operator, "overloadpacket", None) is torch.ops.aten.to
-            and getattr(args[0], "constant", None) is not None
-        ):
-            with fake_mode:
-                return operator.decompose(*args, **kwargs or {})
-        return original(fake_mode, operator, types, args, kwargs)
+    @wrap(torch._C, "_select_conv_backend")
+    def select_as_for_float16(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """torch asks the driver whether cuDNN has bfloat16, and the backend decides the layout of the result."""
+        if torch.version.hip is None and torch.cuda.is_bf16_supported():
+            args, kwargs = map_tensors(_without_bfloat16, (args, kwargs))
+        return original(*args, **kwargs)
 
     @wrap(PythonWrapperCodegen, "generate_and_run_autotune_block")
     def tune_later(original: Any, wrapper: Any) -> None:
@@ -81,14 +76,13 @@ def prepare_inductor(on_load: Callable[[InductorTuner], None], on_guess: OnGuess
         if V.graph.cpp_wrapper:
             original(wrapper)
 
-    @wrap(GraphLowering, "constant_name")
-    def leave_constants_on_the_cpu(original: Any, graph: Any, name: str, device: Any) -> Any:
-        """With no driver, `torch.tensor(values, device="cuda")` is traced as a constant on the CPU and a copy."""
-        return original(graph, name, None if device is not None and device.type == "cuda" else device)
-
     @wrap(torch.autograd, "_engine_run_backward")
     def backward(original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("accumulate_grad") or not any(map(fake_tensor.is_fake, outputs)):
             return original(outputs, *args, **kwargs)
         seeds, _, create_graph, inputs, *_ = args
         return gradients(outputs, seeds, inputs, create_graph)
+
+
+def _without_bfloat16(tensor: Any) -> Any:
+    return tensor.view(torch.float16) if tensor.is_cuda and tensor.dtype == torch.bfloat16 else tensor

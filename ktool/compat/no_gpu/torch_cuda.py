@@ -138,8 +138,10 @@ def answer_with(owner: Any, answers: Mapping[str, Callable[[], Any]]) -> None:
     """Replace those of these functions that `owner` has with ones that take any arguments and give the answers."""
     for name, answer in answers.items():
         if hasattr(owner, name) or owner is torch._C:  # A build for CPUs lacks its CUDA functions.
-            function = _ignoring_arguments(name, answer)
-            if hasattr(getattr(owner, name, None), "__wrapped__"):  # Dynamo looks through context managers.
+            stock, function = getattr(owner, name, None), _ignoring_arguments(name, answer)
+            # A graph that calls it has this name in its key.
+            function.__module__, function.is_stand_in = getattr(stock, "__module__", __name__), True
+            if hasattr(stock, "__wrapped__"):  # Dynamo looks through context managers.
                 function.__wrapped__ = _ignoring_arguments(name, answer)
             setattr(owner, name, function)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 import types
 from collections import defaultdict
 from collections.abc import Callable
@@ -183,6 +184,16 @@ def pretend_to_run(target: Target) -> None:
     for module, members in stock.items():
         _refuse_the_rest(module, members)
     _time_nothing(target)
+    _update_dynamos_copies()
+
+
+def _update_dynamos_copies() -> None:
+    """It copies these as it is imported, which a module's name in $TORCH_LOGS brings about with torch's own import."""
+    if module := sys.modules.get("torch._dynamo.device_interface"):
+        for name, copy in list(vars(module.CudaInterface).items()):
+            if isinstance(copy, staticmethod | type) and copy.__module__.startswith("torch.cuda"):
+                setattr(module.CudaInterface, name, staticmethod(getattr(torch.cuda, copy.__name__)))
+        module.CudaInterface.get_raw_stream = staticmethod(torch._C._cuda_getCurrentRawStream)
 
 
 def _set_default_tensor_type(original: Any, kind: Any) -> None:
@@ -251,7 +262,9 @@ def _refuse_the_rest(module: Any, stock: dict[str, Any]) -> None:
 
     for name, value in stock.items():
         is_torchs = getattr(module, name, None) is value and getattr(value, "__module__", "").startswith("torch")
-        if is_torchs and inspect.isfunction(value) and name not in _WORK_AS_THEY_ARE:
+        if name in _WORK_AS_THEY_ARE or hasattr(value, "is_stand_in"):
+            continue
+        if is_torchs and inspect.isfunction(value):
             setattr(module, name, refusal(name))
         elif is_torchs and name.endswith(_NEED_A_DRIVER):
             setattr(module, name, type(name, (), dict.fromkeys(["__new__", "create"], staticmethod(refusal(name)))))
