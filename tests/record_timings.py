@@ -2,13 +2,12 @@
 
 import json
 import sys
-import tempfile
 from pathlib import Path
 
 from ktool.build.pool import BuildOptions, CompilePool
 from ktool.cli.render import meters
 from ktool.inputs.manifest import read_manifest
-from ktool.store.store import Store
+from ktool.store.opening import open_store
 from ktool.tune.search.trial_client import TrialClient
 from ktool.tune.services import load_gpu_worker
 from ktool.tune.trials import Fault, Trial
@@ -47,6 +46,5 @@ def _timings_of(plan, position, samples, trial_client, pool, store):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        recorded = record(Path(sys.argv[1]), int(sys.argv[2]), Store(Path(folder)))
-        Path(sys.argv[3]).write_text(json.dumps(recorded, separators=(",", ":")) + "\n")
+    recorded = record(Path(sys.argv[1]), int(sys.argv[2]), open_store())
+    Path(sys.argv[3]).write_text(json.dumps(recorded, separators=(",", ":")) + "\n")

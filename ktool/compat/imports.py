@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+DYNAMO_COMPILER = "torch._dynamo.convert_frame"
 DYNAMO_FRAMES = "torch._dynamo.eval_frame"
 OPERATOR_LIBRARY = "torch.library"
 KERNEL_TRACING = "torch._higher_order_ops.triton_kernel_wrap"
@@ -31,6 +32,7 @@ _waiting: dict[str, list[Callable[[Any], None]]] = {
     name: []
     for name in (
         "torch",
+        DYNAMO_COMPILER,
         DYNAMO_FRAMES,
         OPERATOR_LIBRARY,
         KERNEL_TRACING,

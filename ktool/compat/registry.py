@@ -1,7 +1,15 @@
 """Every group of hooks that can go into a user's program."""
 
 from ktool.compat.functions import definitions
-from ktool.compat.inductor import autotuner_hooks, compile_pool, graph_caches, registrations, timings, user_kernels
+from ktool.compat.inductor import (
+    autotuner_hooks,
+    compile_pool,
+    garbage_collection,
+    graph_caches,
+    registrations,
+    timings,
+    user_kernels,
+)
 from ktool.compat.jit import autotuning, fallback_cache, groups, host_modules, intercepting, new_variants, watching
 
 JIT_HOOKS = (
@@ -31,5 +39,6 @@ TORCH_COMPILE_HOOKS = (
     timings.PADDING_HOOKS,
     timings.TRIAL_HOOKS,
     graph_caches.HOOKS,
+    garbage_collection.HOOKS,
     registrations.HOOKS,
 )

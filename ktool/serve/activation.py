@@ -115,7 +115,14 @@ def _fall_back_and_preload() -> None:
 
 
 def _serve_torch_compile(winners: "Chooser", tuners: "TunerKeeper | None") -> None:
-    from ktool.compat.inductor import autotuner_hooks, compile_pool, graph_caches, timings, user_kernels
+    from ktool.compat.inductor import (
+        autotuner_hooks,
+        compile_pool,
+        garbage_collection,
+        graph_caches,
+        timings,
+        user_kernels,
+    )
     from ktool.serve.graphs import GraphServer
     from ktool.serve.sources import SourceServer
     from ktool.serve.timings import TimingServer
@@ -132,3 +139,4 @@ def _serve_torch_compile(winners: "Chooser", tuners: "TunerKeeper | None") -> No
     timings.serve_timings(TimingServer())
     graph_caches.HOOKS.install(GraphServer())
     compile_pool.START_HOOKS.install()
+    garbage_collection.HOOKS.install()

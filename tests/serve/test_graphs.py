@@ -226,3 +226,18 @@ def test_a_graph_that_really_runs_gives_the_values_of_the_code_as_it_is_now(ktoo
     assert reasons(ktool.serve(program, FACTOR=3, CXX=other)) == {
         "step": f"the C++ compiler ($CXX) is {other}, and was g++"
     }
+
+
+@slow
+@pytest.mark.compat
+def test_full_garbage_collections_wait_only_while_dynamo_compiles(ktool):
+    program = """
+        import gc, torch
+        gc.set_threshold(500, 7, 9)
+        def backend(graph, inputs):
+            assert gc.get_threshold()[2] > 1000
+            return graph
+        torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+        print(gc.get_threshold())
+    """
+    assert ktool.serve(ktool.write("p.py", program), flags=["--strict"]).out == "(500, 7, 9)\n"

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import torch
 
-from ktool.compat.imports import when_imported
+from ktool.compat.imports import DYNAMO_COMPILER, when_imported
 from ktool.compat.inductor.timings import TimingKeeper, serve_timings
 from ktool.compat.inductor.tuner import InductorTuner
 from ktool.compat.no_gpu.cuda_mode import FakeCudaMode
@@ -52,7 +52,7 @@ class CompileCapture:
         self._cuda_mode, self._watcher, self._caches_graphs = cuda_mode, watcher, caches_graphs
         self._is_prepared = False  # that takes seconds, which a program with no torch.compile is spared
         hide_from_dynamo(FakeCudaMode.__torch_function__)
-        when_imported("torch._dynamo.convert_frame", self._watch_dynamo)
+        when_imported(DYNAMO_COMPILER, self._watch_dynamo)
         when_imported("torch._dynamo.aot_compile", self._watch_aot_compile)
 
     @contextlib.contextmanager
