@@ -24,6 +24,7 @@ from ktool.compat.imports import (
 )
 from ktool.compat.inductor import generated_code
 from ktool.compat.inductor.compile_pool import LOAD_KERNEL
+from ktool.compat.inductor.padding import is_likely_padded
 
 TEMPLATE_HOOKS = HookGroup("serve the timings of Inductor's templates")
 FUSION_HOOKS = HookGroup("serve the timings of Inductor's fusions", uses=[f"{INDUCTOR_POOL}:LambdaFuture"])
@@ -42,6 +43,7 @@ class TimingQuery:
     key: str
     alternatives: tuple[str, ...]
     modules: tuple[str, ...] = ()  # the text of those that are Triton kernels
+    operands: str = ""  # of a matmul that may be padded
 
 
 class TimingKeeper(Protocol):
@@ -159,7 +161,7 @@ def _time_multi_kernel(keeper: TimingKeeper, benchmark: Call, multi_kernel: Any)
 
 
 def _padding_query(key: str) -> TimingQuery:
-    return TimingQuery(_PADDING, digest(key), ("pads",))
+    return TimingQuery(_PADDING, digest(key), ("pads",), operands=key)
 
 
 @PADDING_HOOKS.hook(f"{INDUCTOR_PADDING}:get_cached_should_pad", "key")
@@ -178,9 +180,11 @@ def _keep_padding(keeper: TimingKeeper, write: Call, key: str, pads: bool) -> No
 
 
 def guess(query: TimingQuery) -> dict[str, Any]:
-    """With no GPU: take the first choice, which is the library's kernel if there is one. Neither fuse nor pad."""
-    if query.operator in (_FUSION, _PADDING):
-        return {"ms": 0.0, "pads": False}
+    """With no GPU: take the first choice, which is the library's kernel if there is one, and do not fuse."""
+    if query.operator == _PADDING:
+        return {"pads": is_likely_padded(query.operands)}
+    if query.operator == _FUSION:
+        return {"ms": 0.0}
     return {name: 1.0 + place for place, name in enumerate(query.alternatives)}
 
 
