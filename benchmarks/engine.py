@@ -50,8 +50,12 @@ def unseen_traffic(folder: Path) -> Iterator[Row]:
         ours, peer, (*_, served), (*_, warmed) = zip(*threads.map(both_sides, OTHER_SEEDS), strict=True)
     slowest = (max(steps.slowest for steps in side) for side in (ours, peer))
     yield speed_row(f"Slowest step of {len(OTHER_SEEDS)} other seeds; stock, warmed by the first", *slowest)
+    yield time_steady_steps(served, warmed)
 
+
+def time_steady_steps(served: Sandbox, warmed: Sandbox) -> Row:
+    """Both have met the last seed's traffic."""
     steady = ENGINE, "--seed", OTHER_SEEDS[-1], "--steps", 2000
     runs = in_turns(3, lambda: served.serve(*steady, flags=SERVING), lambda: warmed.python(*steady))
     step, stocks_step = (statistics.median(Steps.of(run).median for run in side) for side in runs)
-    yield Row("A step in steady state; stock", spelled(step), spelled(stocks_step), f"{step / stocks_step - 1:+.1%}")
+    return Row("A step in steady state; stock", spelled(step), spelled(stocks_step), f"{step / stocks_step - 1:+.1%}")

@@ -56,13 +56,17 @@ def compiled_training(folder: Path) -> Iterator[Row]:
 
 def first_llama_step(folder: Path) -> Iterator[Row]:
     warm_imports(folder, "torch._inductor.compile_fx", "transformers.models.llama.modeling_llama")
-    script, program = WORKLOADS / "llama_steps.py", PROGRAMS / "time_llama_steps.py"
-    built, stock = Sandbox(folder), Sandbox(folder)
+    script, built = WORKLOADS / "llama_steps.py", Sandbox(folder)
     built.ktool("targets", "--save", "gpu.json")
     built.environment["CUDA_VISIBLE_DEVICES"] = ""
     built.ktool("compile", script, "-t", "gpu.json")
     tuned = built.as_fresh_container()
     tuned.ktool("autotune", script)
+    yield from time_llama_steps(folder, built, tuned)
+
+
+def time_llama_steps(folder: Path, built: Sandbox, tuned: Sandbox) -> Iterator[Row]:
+    stock, program = Sandbox(folder), PROGRAMS / "time_llama_steps.py"
     with_mega_cache = PROGRAMS / "mega_cache.py", program, folder / "mega-cache"
     cold = stock.python(*with_mega_cache).last_line
     runs = in_turns(

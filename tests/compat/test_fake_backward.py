@@ -58,7 +58,6 @@ def test_it_calls_the_engines_operators_in_the_engines_order():
     def operators(differentiate):
         inputs = torch.rand(4, 4, requires_grad=True), torch.rand(4, requires_grad=True)
         graph = make_fx(lambda *inputs: differentiate([loss(*inputs)], [torch.ones(())], inputs))(*inputs).graph
-        graph.eliminate_dead_code()
         return [node.target for node in graph.nodes if "detach" not in node.name]
 
     expected = operators(lambda outputs, seeds, inputs: torch.autograd.grad(outputs, inputs, seeds))

@@ -63,7 +63,11 @@ def gradients(
 
 
 def _edge_of(value: Any) -> tuple[Any, int]:
-    edge = torch.autograd.graph.get_gradient_edge(value) if isinstance(value, torch.Tensor) else value
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+    # torch finds a leaf's edge through a view, which would shift the names in the graph.
+    with disable_proxy_modes_tracing():
+        edge = torch.autograd.graph.get_gradient_edge(value) if isinstance(value, torch.Tensor) else value
     return edge.node, edge.output_nr
 
 
