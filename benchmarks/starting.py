@@ -69,21 +69,21 @@ def time_llama_steps(folder: Path, built: Sandbox, tuned: Sandbox) -> Iterator[R
     stock, program = Sandbox(folder), PROGRAMS / "time_llama_steps.py"
     with_mega_cache = PROGRAMS / "mega_cache.py", program, folder / "mega-cache"
     cold = stock.python(*with_mega_cache).last_line
+    untuned = built.as_fresh_container().serve(program, flags=()).last_line
     runs = in_turns(
-        3,
-        lambda: built.as_fresh_container().serve(program, flags=()).last_line,
+        5,
         lambda: tuned.as_fresh_container().serve(program, flags=("--strict-graphs",)).last_line,
         lambda: stock.python(program).last_line,
         lambda: Sandbox(folder).python(*with_mega_cache).last_line,
     )
-    losses = (run["loss"] for side in runs for run in side)
+    losses = (run["loss"] for side in (*runs, [untuned]) for run in side)
     require(all(math.isclose(loss, cold["loss"], rel_tol=1e-3) for loss in losses), "every run has the same loss")
-    untuned, ours, warm, mega_cache = (statistics.median(run["first"] for run in side) for side in runs)
-    yield speed_row("First step of llama_steps.py, built with no GPU; stock, cold", untuned, cold["first"])
+    ours, warm, mega_cache = (statistics.median(run["first"] for run in side) for side in runs)
+    yield speed_row("First step of llama_steps.py, built with no GPU; stock, cold", untuned["first"], cold["first"])
     yield speed_row("The same after one autotune; stock, cold", ours, cold["first"])
     yield speed_row("The same; stock, with warm caches in place", ours, warm)
     yield speed_row("The same; Mega-Cache", ours, mega_cache)
-    ours, peer = (statistics.median(run["later"] for run in side) for side in runs[1:3])
+    ours, peer = (statistics.median(run["later"] for run in side) for side in runs[:2])
     yield Row("A later step; stock", *map(spelled, (ours, peer)), f"{ours / peer - 1:+.1%}")
 
 

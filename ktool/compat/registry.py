@@ -4,9 +4,9 @@ from ktool.compat.functions import definitions
 from ktool.compat.inductor import (
     autotuner_hooks,
     compile_pool,
-    garbage_collection,
     graph_caches,
     registrations,
+    shortcuts,
     timings,
     user_kernels,
 )
@@ -39,6 +39,6 @@ TORCH_COMPILE_HOOKS = (
     timings.PADDING_HOOKS,
     timings.TRIAL_HOOKS,
     graph_caches.HOOKS,
-    garbage_collection.HOOKS,
+    shortcuts.HOOKS,
     registrations.HOOKS,
 )

@@ -118,8 +118,8 @@ def _serve_torch_compile(winners: "Chooser", tuners: "TunerKeeper | None") -> No
     from ktool.compat.inductor import (
         autotuner_hooks,
         compile_pool,
-        garbage_collection,
         graph_caches,
+        shortcuts,
         timings,
         user_kernels,
     )
@@ -139,4 +139,4 @@ def _serve_torch_compile(winners: "Chooser", tuners: "TunerKeeper | None") -> No
     timings.serve_timings(TimingServer())
     graph_caches.HOOKS.install(GraphServer())
     compile_pool.START_HOOKS.install()
-    garbage_collection.HOOKS.install()
+    shortcuts.HOOKS.install()

@@ -241,3 +241,8 @@ def test_full_garbage_collections_wait_only_while_dynamo_compiles(ktool):
         print(gc.get_threshold())
     """
     assert ktool.serve(ktool.write("p.py", program), flags=["--strict"]).out == "(500, 7, 9)\n"
+
+
+@long
+def test_torchs_log_still_has_the_parts_of_a_key(ktool):
+    assert "] example_inputs[0]: " in serve(ktool, "plain", TORCH_LOGS="+inductor").err
