@@ -9,7 +9,7 @@ from typing import Any
 
 from ktool.base.digests import digest
 from ktool.build.plans import BackEndClaim, Compiled, CompileTask, Duplicate, ListenerFiles
-from ktool.build.tasks import unpacked
+from ktool.build.unpacking import unpacked
 from ktool.compat.jit import binaries, compile_errors, diagnosis, listeners
 from ktool.compat.jit.pipeline import FrontEnd, Pipeline, is_ordinary
 from ktool.compat.jit.requests import Request

@@ -10,7 +10,8 @@ from ktool.base.digests import digest
 from ktool.build.combinations import Combination, combinations, distance
 from ktool.build.coverage import Coverage, Covered, CoverOptions, Named
 from ktool.build.plans import Candidate, CompileTask, Plan
-from ktool.build.tasks import TaskMaker, unpacked
+from ktool.build.tasks import TaskMaker
+from ktool.build.unpacking import unpacked
 from ktool.compat.jit import assumptions
 from ktool.compat.jit.pipeline import Pipeline
 from ktool.compat.jit.requests import Request

@@ -1,20 +1,15 @@
-"""Packing a variant for a compiler in another process, and unpacking it there."""
+"""Packing a variant for a compiler in another process."""
 
-import contextlib
 import math
 import os
-import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ktool.build.plans import Candidate, CompileTask
-from ktool.compat.jit import binaries, kernels
+from ktool.compat.jit import kernels
 from ktool.compat.jit.diagnosis import original_places, place_of
-from ktool.compat.jit.intercepting import request_made_by
 from ktool.compat.jit.recipes import Called, RecipeWriter
 from ktool.compat.jit.requests import Request
-from ktool.compat.no_gpu.driver import gpu_target
-from ktool.compat.source import library_state
 from ktool.compat.source.transport import pack
 from ktool.compat.versions import triton_folder
 from ktool.errors import describe
@@ -69,15 +64,6 @@ class TaskMaker:
         if self._last_environment != os.environ:
             self._last_environment = dict(os.environ)
         return self._last_environment
-
-
-@contextlib.contextmanager
-def unpacked(task: CompileTask) -> Iterator[Request]:
-    """Inside the block, torch and Triton are as the script had set them."""
-    source, options, state = pickle.loads(task.payload)
-    with library_state.in_place(state):
-        options = binaries.with_own_libraries(options, task.triton_folder)
-        yield request_made_by(lambda: binaries.compile_source(source, gpu_target(task.target), options))
 
 
 def _effort(request: Request) -> float:

@@ -27,7 +27,7 @@ from ktool.tune.search.search import PlannedLaunch, Search, SearchContext
 from ktool.tune.search.trial_client import TransferClient, TrialClient
 from ktool.tune.services import TrialService, load_script_worker, load_trace_worker, load_transfer_worker
 from ktool.tune.trials import NoRoomError
-from ktool.workers.attached import Attach, Failure
+from ktool.workers.attached import Attach, Failure, Leave
 from ktool.workers.calls import Answers, Service
 from ktool.workers.command import AttachedProcess, RunningCommand
 from ktool.workers.conversation import WorkerLostError
@@ -98,12 +98,18 @@ class ScriptTuning:
             return False
 
         def answers_for(process: AttachedProcess[TrialService]) -> Answers:
-            return Attach.answered_by(admit) | Failure.answered_by(note_failure) | self._answers_for(process)
+            def end_trials(message: Leave) -> None:
+                """The worker then lets go of the GPU while the script does, and not afterwards."""
+                with self._searching:
+                    if process.pid == command.pid:
+                        self._trial_client.close()
+
+            own = Attach.answered_by(admit) | Failure.answered_by(note_failure) | Leave.answered_by(end_trials)
+            return own | self._answers_for(process)
 
         environment = script.environment(self._worker_group.private_environment() | self._variables)
-        if code := RunningCommand(
-            script.command_line, script.folder, environment, self._worker_group, answers_for
-        ).wait():
+        command = RunningCommand(script.command_line, script.folder, environment, self._worker_group, answers_for)
+        if code := command.wait():
             raise KtoolError(f"{script} {describe_exit(code, causes)}. {_AFTER_A_FAILURE}")
 
     def _play(self, trace: Playable) -> None:

@@ -26,6 +26,10 @@ def test_a_served_process_has_tritons_key_without_reading_its_library(ktool):
     assert ktool.serve("-c", KEY).out.split() == [key, "False"]
 
 
+def test_a_compiler_starts_without_importing_torch(ktool):
+    ktool.execute(sys.executable, "-c", "import sys, ktool.build.compiler; sys.exit('torch' in sys.modules)")
+
+
 @pytest.mark.parametrize(
     ("content", "later", "installer", "is_trusted"),
     [(b"code", -1, "pip", True), (b"edit", 1, "pip", False), (b"cut", -1, "uv", False), (b"code", -1, "conda", False)],
