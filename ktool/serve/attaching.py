@@ -6,6 +6,7 @@ A process that never imports torch or Triton should pay next to nothing, so the 
 from __future__ import annotations
 
 import atexit
+import gc
 import sys
 
 from ktool.compat.imports import before_import, when_imported
@@ -44,6 +45,8 @@ class _Process:
         from ktool.compat.programs import at_end_of_any_process, read_settings_on_import
 
         assert self._set_up
+        if "triton" not in sys.modules:  # Triton 3.9 would report its own frozen objects as leaks.
+            gc.freeze()  # Python's exit would walk all of torch's objects several times, for half a second.
         self._set_up()
         at_end_of_any_process(self._attached().finish)
         if first_import != "triton":
