@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ktool.build.plans import Candidate, CompileTask, Plan
 from ktool.errors import InputError
+from ktool.model.variants import INDUCTOR
 from ktool.store.store import Store
 from ktool.store.winners import to_build
 
@@ -43,8 +44,11 @@ def winners_of(plan: Plan, store: Store) -> Plan:
     problem, target = plan.problem, plan.target
     winners = to_build(filter(None, [plan.imported, *store.winners(problem.kernel)]), problem, target)
     narrowed = plan.only(*(winner.config for winner in winners))
-    if narrowed.candidates or len(plan.candidates) == 1:
-        return narrowed if narrowed.candidates else plan
+    # Inductor adds no config to a kernel that has a winner.
+    if narrowed.candidates or (winners and plan.is_extra and plan.consumer == INDUCTOR):
+        return narrowed
+    if len(plan.candidates) == 1:
+        return plan
     device = target.name if target.any_model else target.device
     return replace(
         plan,

@@ -44,7 +44,10 @@ class InductorPlanner:
 
     def kernel_launched(self, tuner: InductorTuner, args: Sequence[Any] | None) -> None:
         if self._waiting.pop(tuner, None):
-            self._report.add([self._plan(tuner, args)])
+            plan = self._plan(tuner, args)
+            halved = [self._candidate(tuner, config, args) for config in tuner.halved_configs]
+            extras = [candidate for candidate in halved if candidate.config not in plan.configs]
+            self._report.add([plan, *([replace(plan, candidates=extras, is_extra=True)] if extras else [])])
 
     def import_winner(self, tuner: InductorTuner, config: Config) -> None:
         self._imported[tuner] = config

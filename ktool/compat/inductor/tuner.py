@@ -1,5 +1,6 @@
 """Inductor's `CachingAutotuner`, which holds one kernel module's configs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from ktool.model.targets import target_name
 from ktool.model.variants import Config
 
 CACHING_AUTOTUNER = f"{INDUCTOR_TUNER}:CachingAutotuner"
+_MOST_REGISTERS = 255  # of a thread
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,21 @@ class InductorTuner:
         """Whether coordinate descent goes on from the best listed config."""
         is_exempt = self.stock.heuristic_type.name in ("TEMPLATE", "USER_AUTOTUNE", "FIXED")
         return bool(self.stock.inductor_meta.get("coordinate_descent_tuning")) and not is_exempt
+
+    @property
+    def halved_configs(self) -> list[Any]:
+        """Those that Inductor may add to a large reduction, once it has seen how many registers the others need."""
+        stock, device = self.stock, self.stock.device_props
+        is_scaled = stock.heuristic_type.name == "REDUCTION" and stock.inductor_meta.get("dynamic_scale_rblock", True)
+        halved = []
+        for values in map(config_values, self.configs) if is_scaled and not stock.deterministic_mode else ():
+            blocks = {name: size for name, size in values.items() if name.startswith("R")}
+            registers = _MOST_REGISTERS * (device.warp_size or 32) * values["num_warps"]
+            resident = max((device.regs_per_multiprocessor or 0) // registers, 1) * device.multi_processor_count
+            if math.prod(blocks.values()) > 64 and self.size_hints["x"] > resident * values.get("XBLOCK", 1):
+                largest = max(blocks, key=blocks.__getitem__)
+                halved.append(live_config(values | {largest: blocks[largest] // 2}, ()))
+        return halved
 
     @property
     def cached_config(self) -> Config | None:

@@ -38,6 +38,7 @@ _QUESTIONS: dict[Any, Callable[[Any], Any]] = {
 }
 _PASS_CALLS_ON = ("ktool.", "torch.overrides", "torch.functional", "torch._tensor", "torch._jit_internal")
 _LARGEST_ZEROED = 1 << 30  # bytes
+_PRODUCTS = (torch.mm, torch.addmm, torch.bmm, torch.baddbmm)
 _UNTOUCHED = (torch.device, torch._C._nn._parse_to)
 
 
@@ -103,6 +104,10 @@ class FakeCudaMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._on_made_up_value(decides)
 
     def _compute_anyhow(self, function: Any, args: Any, kwargs: dict[str, Any], *, on_host: bool, placed: bool) -> Any:
+        if function in _PRODUCTS and "out" in kwargs and any(map(made_up_values.is_made_up, tensors_in(args))):
+            # Inductor's code calls these. A large model would spend minutes on values that mean nothing.
+            made_up_values.make_up([kwargs["out"]], even_if_written=True)
+            return kwargs["out"]
         try:
             return self.compute(function, args, kwargs, on_host=on_host, placed=placed)
         except RuntimeError as error:
