@@ -81,7 +81,8 @@ class GraphServer:
             if query.obstacle:
                 self._explain(query.name)
             elif self._will_keep(query) and len(parts) == len(graph.parts):
-                record = record_of(query, graph, parts, (current_gpu().target, current_gpu().device))
+                gpu = current_gpu()
+                record = record_of(query, graph, parts, (gpu.target, gpu.device))
                 self._latest[query.torch_key] = served_store().put_graph(record, graph.content, query.key_parts)
                 self._renewed.add(name_of(record))
                 events.note(events.GRAPH_STORED, graph=str(query.name), kernels=list(record.kernels))

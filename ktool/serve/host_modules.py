@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import platform
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +11,7 @@ from ktool.base.digests import digest
 from ktool.compat.jit import host_modules
 from ktool.serve import events
 from ktool.serve.copies import note_copy
-from ktool.settings import TRUST_VARIABLE
+from ktool.serve.mode import has_trust
 from ktool.store.records import HOST, MODULE, Artifact
 from ktool.store.store import Store
 
@@ -42,7 +41,7 @@ class _ModuleCache:
     def get_file(self, name: str) -> Any:
         found = self._stock.get_file(name)
         # Under trust, the file in Triton's folder may be a copy of one that is not signed.
-        answer = None if os.environ.get(TRUST_VARIABLE) else found
+        answer = None if has_trust() else found
         with events.warn_on_error(f"serve the host module {name}"):
             store, wanted = self._store(), self._record(name)
             # Release 0.1 kept a module under Triton's own key.

@@ -4,7 +4,7 @@ import os
 
 from ktool.errors import UntrustedError
 from ktool.serve import events
-from ktool.settings import ATTACH_VARIABLE, RETUNE_VARIABLE
+from ktool.settings import ATTACH_VARIABLE, RETUNE_VARIABLE, TRUST_VARIABLE
 from ktool.store.layer import name_of
 from ktool.store.opening import find_trust, open_store
 from ktool.store.records import Record
@@ -16,12 +16,14 @@ def retunes() -> bool:
     return RETUNE_VARIABLE in os.environ
 
 
-def served_store() -> Store:
-    """Raises InputError if a trusted key cannot be used, so that nothing is served then.
+def has_trust() -> bool:
+    """Trust does not apply under `compile` and `autotune`, which go on with what they have just made."""
+    return bool(os.environ.get(TRUST_VARIABLE)) and not (ATTACH_VARIABLE in os.environ or retunes())
 
-    Trust does not apply under `compile` and `autotune`, which go on with what they have just made.
-    """
-    if trust := None if ATTACH_VARIABLE in os.environ or retunes() else find_trust():
+
+def served_store() -> Store:
+    """Raises InputError if a trusted key cannot be used, so that nothing is served then."""
+    if trust := find_trust() if has_trust() else None:
         trust.on_refusal = _warn_of
     return open_store(trust=trust)
 
