@@ -2,7 +2,7 @@
 
 import json
 
-from conftest import DATA
+from conftest import DATA, keys_by_kernel, recorded_keys
 
 JOBS = DATA / "jobs"
 # The start of a script. `launch(n)` makes a variant that has n as its BLOCK.
@@ -36,3 +36,11 @@ def recorded_job(name):
 
 def keys_of_job(name):
     return {kernel: set(keys) for kernel, keys in recorded_job(name)["kernels"].items()}
+
+
+def assert_keys_of_training(variants):
+    """Inductor would have halved the blocks of two reductions, had they needed more registers."""
+    recorded = recorded_keys("compiled_training")
+    asked = [variant for variant in variants if variant["key"] in recorded[variant["kernel"]]]
+    assert keys_by_kernel(asked) == recorded
+    assert [variant["config"]["R0_BLOCK"] for variant in variants if variant not in asked] == [1024, 1024]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from ktool.build.plans import Candidate, CompileTask, Plan
 from ktool.errors import InputError
-from ktool.model.variants import INDUCTOR
 from ktool.store.store import Store
 from ktool.store.winners import to_build
 
@@ -44,8 +43,7 @@ def winners_of(plan: Plan, store: Store) -> Plan:
     problem, target = plan.problem, plan.target
     winners = to_build(filter(None, [plan.imported, *store.winners(problem.kernel)]), problem, target)
     narrowed = plan.only(*(winner.config for winner in winners))
-    # Inductor adds no config to a kernel that has a winner.
-    if narrowed.candidates or (winners and plan.is_extra and plan.consumer == INDUCTOR):
+    if narrowed.candidates or plan.is_tentative:
         return narrowed
     if len(plan.candidates) == 1:
         return plan

@@ -152,6 +152,7 @@ class Plan:
     declares_configs: bool = False
     note: str = ""
     is_extra: bool = False  # no input has this launch, but a run at another size would
+    is_tentative: bool = False  # Inductor may add these configs on the GPU, and then the launch has a winner
     is_general: bool = False  # it is extra, and its binaries assume nothing about the arguments that vary
     varying: frozenset[ArgumentPath] = (
         frozenset()

@@ -46,8 +46,9 @@ class InductorPlanner:
         if self._waiting.pop(tuner, None):
             plan = self._plan(tuner, args)
             halved = [self._candidate(tuner, config, args) for config in tuner.halved_configs]
-            extras = [candidate for candidate in halved if candidate.config not in plan.configs]
-            self._report.add([plan, *([replace(plan, candidates=extras, is_extra=True)] if extras else [])])
+            others = [candidate for candidate in halved if candidate.config not in plan.configs]
+            tentative = replace(plan, candidates=others, is_extra=True, is_tentative=True)
+            self._report.add([plan, tentative] if others else [plan])
 
     def import_winner(self, tuner: InductorTuner, config: Config) -> None:
         self._imported[tuner] = config

@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 import zstandard
+from capturing import assert_keys_of_training
 from conftest import TRACES, WORKLOADS, keys_by_kernel, recorded_keys
 
 from ktool.errors import InputError, KtoolError
@@ -92,7 +93,7 @@ def test_a_log_gives_the_keys_of_the_run_as_far_as_it_has_the_source(ktool):
 @pytest.mark.recorded_keys
 def test_a_cache_folder_gives_the_gpus_keys_and_winners_for_the_model_that_is_named(ktool):
     unnamed = plan(ktool, FOLDER, "-t", "sm_90")
-    assert keys_by_kernel(unnamed["variants"]) == recorded_keys("compiled_training")
+    assert_keys_of_training(unnamed["variants"])
     assert "name the one GPU model" in unnamed["notes"][0]
     assert "name the one GPU model" in plan(ktool, FOLDER, "-t", "h100,h200")["notes"][0]
     assert not ktool.store.exists()

@@ -49,7 +49,7 @@ def show_build(report: "BuildReport", seconds: float, *, as_json: bool, dry_run:
         output.error(message)
     counts = Counter(outcome.status for outcome in report.outcomes)
     parts = ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status] or status == "compiled")
-    if graphs_by_status := Counter(graph.status for graph in report.graphs if graph.key):
+    if graphs_by_status := Counter(graph.status for graph in report.graphs if graph.key or graph.kernels):
         statuses = ", ".join(f"{number} {status}" for status, number in graphs_by_status.items())
         output.say(f"{count(graphs_by_status.total(), 'graph')}: {statuses}")
     output.say(f"{count(len(report.outcomes), 'variant')} in {format_duration(seconds)}: {parts}")

@@ -9,6 +9,7 @@ import functools
 import inspect
 import os
 import pickle
+import re
 import sys
 import threading
 import types
@@ -265,4 +266,7 @@ def _only_passes_calls_on(code: types.CodeType) -> bool:
 
 
 def _first_sentence(reason: str) -> str:
-    return reason.strip().split("\n")[0].split(". ")[0].strip(". ") or "it gives no reason"
+    """An address would make one reason look like another in each rank."""
+    return (
+        re.sub(r" at 0x[0-9a-f]+", "", reason).strip().split("\n")[0].split(". ")[0].strip(". ") or "it gives no reason"
+    )
