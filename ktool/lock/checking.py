@@ -53,7 +53,7 @@ class Check:
             self.chosen.setdefault(name_of(winner), winner)
         if not (winners or plan.is_extra or len(plan.candidates) == 1 or problem.kernel in self.stale):
             self.mark_stale(problem.kernel, self._why_none(problem))
-        return narrowed if narrowed.candidates or len(plan.candidates) > 1 else plan
+        return narrowed if narrowed.candidates or len(plan.candidates) > 1 or plan.is_tentative else plan
 
     def look_for_leftovers(self, entries: Iterable[Locked], present: Sequence[Use]) -> list[Winner]:
         """Call it last, with one file's entries and inputs. Returns a script's winners that nothing asked for."""
