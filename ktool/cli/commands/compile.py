@@ -122,7 +122,7 @@ def compile_kernels(
         ktool compile ktool.toml -t sm_90,gfx942
         ktool compile --locked
         ktool compile --locked --emit-c build/kernels
-        ktool compile traffic.jsonl -t h100 --cover
+        ktool compile launches.jsonl -t h100 --cover
         ktool compile kernels.py:add -t h100 --size n=1024,4096 --arg 'x=fp32[n]' --config BLOCK=256,1024
     """
     from ktool.build.coverage import DEFAULT_MARGIN, CoverOptions, Named
