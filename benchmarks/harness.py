@@ -117,12 +117,12 @@ def median_seconds(runs: list[Run]) -> float:
 def warm_imports(folder: Path, *modules: str) -> None:
     """Fill Python's bytecode cache and the page cache, so that the first side does not pay for them."""
     own = (
-        "ktool.cli.app",
         "ktool.build.compiler",
         "ktool.capture.planner",
         "ktool.tune.worker.script_worker",
         "ktool.tune.job",
     )
+    Sandbox(folder).ktool("--help")
     Sandbox(folder).python("-c", f"import {', '.join((*own, *modules))}")
 
 

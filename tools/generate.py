@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from ktool.cli.app import app
+from ktool.cli.app import make_app
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,7 +33,7 @@ def generated() -> dict[Path, str]:
 
 
 def commands(command: Any = None, name: str = "ktool") -> Iterator[tuple[str, Any]]:
-    yield name, (command := command or typer.main.get_command(app))
+    yield name, (command := command or typer.main.get_command(make_app()))
     for word, below in getattr(command, "commands", {}).items():
         yield from commands(below, f"{name} {word}")
 

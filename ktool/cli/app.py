@@ -1,5 +1,6 @@
 """The commands put together, and the one place where errors become exit codes."""
 
+import pkgutil
 import signal
 import sys
 from typing import Annotated
@@ -7,67 +8,67 @@ from typing import Annotated
 import typer
 
 from ktool import __version__
-from ktool.cli.commands import (
-    autotune,
-    compile,
-    doctor,
-    install,
-    listing,
-    report,
-    repro,
-    serve,
-    shipping,
-    table,
-    targets,
-    upkeep,
-)
 from ktool.cli.parser import App
 from ktool.cli.render import output, streams
 from ktool.errors import EXIT_FAILED, KtoolError, UnreadableError
 
-app = App(
-    "ktool",
-    """Compile Triton kernels ahead of time, tune them once, and serve both from a cache.
+_HELP = """Compile Triton kernels ahead of time, tune them once, and serve both from a cache.
 
     Examples:
         ktool compile train.py -t h100
         ktool autotune train.py
         ktool run --strict -- python train.py
-    """,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-app.add("compile", compile.compile_kernels)
-app.add("autotune", autotune.autotune)
-app.add("run", serve.run, allow_interspersed_args=False)
-app.add("env", serve.env)
-app.add("repro", repro.repro)
-app.add("targets", targets.targets)
-app.add("doctor", doctor.doctor)
-
-cache = App(
-    "cache",
-    """Look into the store, check it, make it smaller and ship it.
+    """
+_COMMANDS = {
+    "compile": "compile:compile_kernels",
+    "autotune": "autotune:autotune",
+    "run": "serve:run",
+    "env": "serve:env",
+    "repro": "repro:repro",
+    "targets": "targets:targets",
+    "doctor": "doctor:doctor",
+}
+_CACHE_HELP = """Look into the store, check it, make it smaller and ship it.
 
     Examples:
         ktool cache ls
         ktool cache export kernels.tar.zst
-    """,
-)
-cache.add("ls", listing.ls)
-cache.add("show", listing.show)
-cache.add("report", report.report)
-cache.add("dir", listing.dir_)
-cache.add("verify", upkeep.verify)
-cache.add("sign", upkeep.sign)
-cache.add("prune", upkeep.prune)
-cache.add("export", shipping.export)
-cache.add("import", shipping.import_)
-cache.add("install", install.install)
-cache.add("table", table.table)
-cache.add("push", shipping.push)
-cache.add("pull", shipping.pull)
-app.add_typer(cache)
+    """
+_CACHE_COMMANDS = {
+    "ls": "listing:ls",
+    "show": "listing:show",
+    "report": "report:report",
+    "dir": "listing:dir_",
+    "verify": "upkeep:verify",
+    "sign": "upkeep:sign",
+    "prune": "upkeep:prune",
+    "export": "shipping:export",
+    "import": "shipping:import_",
+    "install": "install:install",
+    "table": "table:table",
+    "push": "shipping:push",
+    "pull": "shipping:pull",
+}
+
+
+def make_app(command: str | None = None) -> App:
+    """With the name of a command, only that one is loaded, since a served program waits for `ktool run`."""
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    app = App("ktool", _HELP, pretty_exceptions_enable=False, context_settings=settings)
+    app.callback()(_options)
+    if command in _COMMANDS:
+        _add(app, {command: _COMMANDS[command]})
+    else:
+        _add(app, _COMMANDS)
+        app.add_typer(_add(App("cache", _CACHE_HELP), _CACHE_COMMANDS))
+    return app
+
+
+def _add(app: App, commands: dict[str, str]) -> App:
+    for name, place in commands.items():
+        # What follows the program's name is the program's.
+        app.add(name, pkgutil.resolve_name(f"ktool.cli.commands.{place}"), allow_interspersed_args=name != "run")
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -76,14 +77,13 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     pass
 
 
-def run() -> None:
+def run(app: App) -> None:
     # As an exception, so that workers and scratch files go on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     streams.prepare()

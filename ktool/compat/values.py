@@ -3,6 +3,7 @@
 import enum
 import math
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -75,3 +76,8 @@ def descriptor(base: Any, shape: Sequence[int], strides: Sequence[int], block_sh
     from triton.tools.tensor_descriptor import TensorDescriptor
 
     return TensorDescriptor(base, shape, strides, list(block_shape))
+
+
+def without_addresses(text: str) -> str:
+    """An object's default `repr` has its address, which differs from process to process."""
+    return re.sub(r" at 0x[0-9a-f]+", "", text)

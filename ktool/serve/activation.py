@@ -40,10 +40,9 @@ def activate(winners: "Chooser | None" = None, tuners: "TunerKeeper | None" = No
         chooser = winners or WinnerServer()
         _serve_the_jit(chooser)
         _fall_back_and_preload()
-        if is_tested:
-            _serve_torch_compile(chooser, tuners)
-        else:  # That check takes seconds more, which a program with no torch.compile is spared.
-            imports.when_imported(imports.INDUCTOR, lambda _: _check_and_serve_torch_compile(chooser, tuners))
+        watch_registrations()
+        # A program with no torch.compile is spared these hooks' imports, and the seconds that checking them takes.
+        imports.when_imported(imports.INDUCTOR, lambda _: _hook_into_torch_compile(chooser, tuners, is_tested))
 
 
 def watch_registrations() -> None:
@@ -70,13 +69,17 @@ def _passes_self_check() -> bool:
     return not (problem and problem.is_fatal)
 
 
-def _check_and_serve_torch_compile(winners: "Chooser", tuners: "TunerKeeper | None") -> None:
+def _passes_torch_compile_check() -> bool:
     from ktool.serve.vetting import torch_compile_problem
 
+    if problem := torch_compile_problem():
+        events.warn(f"{problem}, so torch.compile is served only binaries", events.BLIND)
+    return not problem
+
+
+def _hook_into_torch_compile(winners: "Chooser", tuners: "TunerKeeper | None", is_tested: bool) -> None:
     with events.warn_on_error("hook into torch.compile", events.BLIND):
-        if problem := torch_compile_problem():
-            events.warn(f"{problem}, so torch.compile is served only binaries", events.BLIND)
-        else:
+        if is_tested or _passes_torch_compile_check():
             _serve_torch_compile(winners, tuners)
 
 
@@ -129,7 +132,6 @@ def _serve_torch_compile(winners: "Chooser", tuners: "TunerKeeper | None") -> No
     from ktool.serve.traced_kernels import TracingChooser
     from ktool.serve.tuners import TunerServer
 
-    watch_registrations()
     compile_pool.keep_tritons_ptxas()
     compile_pool.MODEL_HOOKS.install()
     compile_pool.SOURCE_HOOKS.install(SourceServer())

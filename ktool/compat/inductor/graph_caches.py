@@ -9,7 +9,6 @@ import functools
 import inspect
 import os
 import pickle
-import re
 import sys
 import threading
 import types
@@ -21,6 +20,7 @@ from ktool.compat.hooks import Call, HookGroup
 from ktool.compat.imports import AUTOGRAD_CACHE, INDUCTOR_CACHES, INDUCTOR_COMPILER
 from ktool.compat.inductor import generated_code
 from ktool.compat.inductor.compile_pool import LOAD_KERNEL, start_pool, without_pool
+from ktool.compat.values import without_addresses
 from ktool.model.graphs import AUTOGRAD, CompiledGraph, GraphName, GraphQuery
 
 _INDUCTOR, _AUTOGRAD = f"{INDUCTOR_CACHES}:FxGraphCache", f"{AUTOGRAD_CACHE}:AOTAutogradCache"
@@ -267,6 +267,4 @@ def _only_passes_calls_on(code: types.CodeType) -> bool:
 
 def _first_sentence(reason: str) -> str:
     """An address would make one reason look like another in each rank."""
-    return (
-        re.sub(r" at 0x[0-9a-f]+", "", reason).strip().split("\n")[0].split(". ")[0].strip(". ") or "it gives no reason"
-    )
+    return without_addresses(reason).strip().split("\n")[0].split(". ")[0].strip(". ") or "it gives no reason"

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import pickle
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,6 +13,7 @@ from ktool.base.digests import digest, digest_bytes
 from ktool.compat.inductor.graph_code import GraphCode
 from ktool.compat.inductor.graph_conditions import RANKS, present
 from ktool.compat.source.traced import OpaqueValueError
+from ktool.compat.values import without_addresses
 from ktool.errors import describe
 from ktool.model.graphs import AUTOGRAD, GraphName, GraphQuery
 
@@ -112,5 +112,5 @@ def _spell_input(value: Any) -> str:
 
 
 def _spell(value: Any) -> str:
-    text = re.sub(r" at 0x[0-9a-f]+", "", repr(sorted(value, key=str) if isinstance(value, set) else value))
+    text = without_addresses(repr(sorted(value, key=str) if isinstance(value, set) else value))
     return text if len(text) <= _LONGEST else f"#{digest(text)[:8]}"

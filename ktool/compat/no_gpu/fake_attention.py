@@ -127,7 +127,11 @@ def _cudnn_version() -> int:
 
 def backend_for(*args: Any, **kwargs: Any) -> Any:
     """The one that CUDA would use for these arguments of `scaled_dot_product_attention`."""
-    return next(filter(_Attention(*args, **kwargs).allows, _order()), SDPBackend.MATH)
+    return _choose(_Attention(*args, **kwargs))
+
+
+def _choose(call: _Attention) -> Any:
+    return next(filter(call.allows, _order()), SDPBackend.MATH)
 
 
 def attend_eagerly(query: Any, *args: Any, **kwargs: Any) -> Any:
@@ -155,7 +159,7 @@ def choose_attention_as_cuda_would(on_other_rules: Callable[[], None]) -> None:
         call = _Attention(*args, **kwargs)
         if call.query.is_cuda and (torch.version.hip or torch_version() != (2, 11)):
             on_other_rules()
-        backend = backend_for(*args, **kwargs) if call.query.is_cuda else SDPBackend.MATH
+        backend = _choose(call) if call.query.is_cuda else SDPBackend.MATH
         if backend == SDPBackend.MATH:
             return operator._op_dk(composite, *args, **kwargs)
         return call.by(backend)

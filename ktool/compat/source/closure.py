@@ -8,7 +8,6 @@ import ast
 import enum
 import functools
 import inspect
-import re
 import sys
 import types
 from collections.abc import Iterable, Mapping
@@ -21,6 +20,7 @@ from ktool.base.digests import digest
 from ktool.compat.imports import INDUCTOR_TASKS
 from ktool.compat.source.reflection import code_objects, computes_attribute_names, imported_by, written_members
 from ktool.compat.source.scopes import names_in, scope_of
+from ktool.compat.values import without_addresses
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"__main__"}
 _LANGUAGE = ("triton.language", "triton.experimental.gluon.language")  # hashed into every key by Triton
@@ -178,7 +178,7 @@ class Closure:
         if inspect.isroutine(wrapped := getattr(value, "__wrapped__", None)):
             return self._describe(wrapped)
         if is_library(type(value).__module__) and not isinstance(value, types.SimpleNamespace):
-            return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+            return without_addresses(repr(value))
         return [self._describe(type(value)), self._describe_all(self.attributes_of(value))]
 
     def _behaviour_of(self, value: Any) -> Any:
