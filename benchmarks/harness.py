@@ -40,6 +40,13 @@ def speed_row(work: str, ours: float, peer: float) -> Row:
     return Row(work, spelled(ours), spelled(peer), ratio)
 
 
+def winners_row(work: str, microseconds: list[list[float]]) -> Row:
+    """For each size, `microseconds` has the time of ktool's winner and of the peer's."""
+    ratios = [ours / peer - 1 for ours, peer in microseconds]
+    ours, peer = (", ".join(f"{time:.1f}" for time in side) + " µs" for side in zip(*microseconds, strict=True))
+    return Row(work, ours, peer, f"mean {statistics.fmean(ratios):+.1%}, worst {max(ratios):+.1%}")
+
+
 @dataclass(frozen=True)
 class Run:
     seconds: float

@@ -3,12 +3,12 @@
 import json
 import random
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.harness import DATA, WORKLOADS, Row
 from ktool.inputs.manifest import read_manifest
-from ktool.model.variants import format_values
+from ktool.model.variants import Config, format_values
 from ktool.tune.search.proposer import ConfigProposer
 
 _SPACES = "matmul", "moe", "attention"
@@ -26,6 +26,17 @@ def recorded_times(space: str = "matmul") -> dict[str, dict[str, float]]:
     return {size: {name: statistics.fmean(times) for name, times in configs.items()} for size, configs in samples}
 
 
+def recorded_winners(space: str = "matmul") -> list[Config]:
+    """The fastest config of the space at each size."""
+    configs = {format_values(config): config for config in _configs_of(space)}
+    sizes = recorded_times(space).values()
+    return [configs[min(configs.keys() & times.keys(), key=lambda name: (times[name], name))] for times in sizes]
+
+
+def _configs_of(space: str) -> Sequence[Config]:
+    return read_manifest(WORKLOADS / f"{space}_wide.toml").kernels[0].configs
+
+
 def replay_recordings(folder: Path) -> Iterator[Row]:
     for space in _SPACES:
         if (DATA / f"{space}_wide_timings.json").exists():
@@ -35,7 +46,7 @@ def replay_recordings(folder: Path) -> Iterator[Row]:
 
 
 def _replay(space: str) -> Iterator[Row]:
-    configs = read_manifest(WORKLOADS / f"{space}_wide.toml").kernels[0].configs
+    configs = _configs_of(space)
     names, allowance = list(map(format_values, configs)), len(configs) // 10
     sizes = list(zip(recorded_samples(space).values(), recorded_times(space).values(), strict=True))
     alone, blind, informed, uninformed = [], [], [], []

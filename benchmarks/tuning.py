@@ -19,8 +19,9 @@ from benchmarks.harness import (
     speed_row,
     spelled,
     warm_imports,
+    winners_row,
 )
-from benchmarks.searching import recorded_times
+from benchmarks.searching import recorded_winners
 
 _MATMUL = WORKLOADS / "matmul.py"
 _FLA_MODULES = "torch", "fla.ops.delta_rule", "fla.ops.gla"
@@ -58,11 +59,10 @@ def tune_wide_space(folder: Path) -> Iterator[Row]:
     manifest = (WORKLOADS / "matmul_wide.toml").read_text().replace('"matmul.py:', f'"{_MATMUL}:')
     sizes = re.findall(r"^ +\{ M = .*\n", manifest, re.MULTILINE)
     pairs, compiled, seconds = [], [], []
-    for size, times in zip(sizes, recorded_times().values(), strict=True):
+    for size, best in zip(sizes, recorded_winners(), strict=True):
         sandbox = Sandbox(folder)
         (sandbox.folder / "ktool.toml").write_text(manifest.replace("".join(sizes), size))
         run = sandbox.ktool("autotune", "--budget", "10%", "-j", CORES, "--json")
-        best = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", min(times, key=times.__getitem__))}
         pairs.append([run.json["winners"][0]["config"], best])
         compiled.append(
             sum(entry.get("consumer") == "jit" for entry in sandbox.ktool("cache", "ls", "--json").json["entries"])
@@ -87,7 +87,4 @@ def tune_and_start_fla(folder: Path) -> Iterator[Row]:
 
 def _quality_row(work: str, sandbox: Sandbox, pairs: list[list[dict[str, Any]]]) -> Row:
     """`pairs` has ktool's config and the peer's, for each of the matmul's shapes."""
-    times = sandbox.python(PROGRAMS / "remeasure.py", _MATMUL, json.dumps(pairs)).last_line
-    ratios = [ours / peer - 1 for ours, peer in times]
-    ours, peer = (", ".join(f"{time:.1f}" for time in side) + " µs" for side in zip(*times, strict=True))
-    return Row(work, ours, peer, f"mean {statistics.fmean(ratios):+.1%}, worst {max(ratios):+.1%}")
+    return winners_row(work, sandbox.python(PROGRAMS / "remeasure.py", _MATMUL, json.dumps(pairs)).last_line)
