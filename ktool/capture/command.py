@@ -227,7 +227,7 @@ class ScriptCapture:
         if stopped:
             idle = format_duration(self._options.stop_when_idle or 0)
             messages.notes.append(f"{self._script} was stopped after {idle} with no new variant or graph.")
-        if ranks := self._turns.ranks_that_launched_nothing:
+        if not self._failures and (ranks := self._turns.ranks_that_launched_nothing):
             messages.warnings.append(
                 f"rank {some_of(list(map(str, ranks)))} of {self._script} launched no kernel, though others did. Ranks "
                 "run in turn, so one that resumes by itself may have found the last checkpoint of another. If so, "

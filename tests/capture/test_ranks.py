@@ -36,6 +36,19 @@ def test_every_rank_of_every_node_runs_in_turn_and_gets_what_was_sent(ktool):
     assert seen == [[0, 0, 0, 2, 7, 4, 0], [1, 0, 1, 2, 7, 4, 0], [2, 1, 0, 2, 7, 4, 2], [3, 1, 1, 2, 7, 4, -2]]
 
 
+@pytest.mark.long
+def test_the_ninth_rank_of_a_node_can_use_torch_compile(ktool):
+    body = """
+        if os.environ["RANK"] == "8":
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+            torch.compile(lambda x: x.sin() + 1)(torch.ones(64, device="cuda"))
+    """
+    result = plan(ktool, "-c", f"torchrun --nproc-per-node 9 {script(ktool, body)}")
+    assert {variant["kernel"] for variant in result.json["variants"]} == {"triton_poi_fused_add_sin_0"}
+    (warning,) = result.json["warnings"]
+    assert "the ranks beyond those are given LOCAL_RANK modulo 8" in warning
+
+
 def test_a_rank_whose_sender_is_not_there_goes_on_with_a_warning(ktool):
     body = """
         torch.distributed.init_process_group("nccl")

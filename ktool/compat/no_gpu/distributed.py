@@ -20,7 +20,7 @@ _FAKE = "fake"
 def pretend_to_be_distributed(mailbox: Mailbox, warn: Callable[[str], None]) -> None:
     if not dist.is_available():
         return
-    start_all_nodes_here()
+    start_all_nodes_here(warn)
     _use_fake_groups(messages := Messages(mailbox, warn))
     pretend_to_communicate(messages)
     _adapt_ddp(torch.nn.parallel.distributed, warn)

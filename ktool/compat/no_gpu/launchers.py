@@ -1,19 +1,27 @@
 """`torchrun`, made to start every rank of a job on this machine, whichever node it was told to be."""
 
 import dataclasses
+import functools
 import socket
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from ktool.compat.imports import when_imported
 from ktool.compat.patching import wrap
 
+_TRACEABLE_GPUS = 8  # With no driver, torch fails an assertion on a fake tensor of any later one.
+_TOO_MANY = (
+    f"with no GPU, torch can trace for only {_TRACEABLE_GPUS} GPUs of a node, so the ranks beyond those are given "
+    f"LOCAL_RANK modulo {_TRACEABLE_GPUS}. Their graphs are not built, nor is a kernel that depends on that number"
+)
 
-def start_all_nodes_here() -> None:
-    when_imported("torch.distributed.launcher.api", _adapt)
+
+def start_all_nodes_here(warn: Callable[[str], None]) -> None:
+    when_imported("torch.distributed.launcher.api", functools.partial(_adapt, warn=warn))
 
 
-def _adapt(api: Any) -> None:
+def _adapt(api: Any, warn: Callable[[str], None]) -> None:
     from torch.distributed.elastic.agent.server import local_elastic_agent
 
     layout: dict[str, int] = {}
@@ -46,5 +54,7 @@ def _adapt(api: Any) -> None:
             variables |= {"GROUP_RANK": str(node), "GROUP_WORLD_SIZE": str(layout["nodes"])}
             variables["LOCAL_WORLD_SIZE"] = str(layout["each"])
             if variables["LOCAL_RANK"] == str(rank):  # Under --virtual-local-rank it is 0 for all.
-                variables["LOCAL_RANK"] = str(local_rank)
+                variables["LOCAL_RANK"] = str(local_rank % _TRACEABLE_GPUS)
+                if rank == local_rank == _TRACEABLE_GPUS:
+                    warn(_TOO_MANY)
         return original(*args, envs=envs, **kwargs)
