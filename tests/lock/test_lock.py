@@ -151,6 +151,13 @@ def test_the_lock_file_overrules_the_store(project, tuned_project):
     assert [entry["config"]["BLOCK"] for entry in project.entries("--kind", "winner")] == [64, 64]
 
 
+@pytest.mark.slow
+def test_with_the_no_lock_variable_the_lock_file_is_neither_read_nor_written(project):
+    project.write("ktool.lock", "not a lock file")
+    project("autotune", KTOOL_NO_LOCK=1)
+    assert lock_of(project) == "not a lock file"
+
+
 def test_no_lock_file_is_out_of_date_and_a_broken_one_is_not_overwritten(project):
     edit(project, "ktool.lock", "time_us", "<<<<<<< ours\ntime_us")
     before = lock_of(project)
