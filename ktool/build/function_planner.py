@@ -31,6 +31,10 @@ from ktool.model.launches import Declared, FunctionCall, Launch
 from ktool.model.targets import Target
 from ktool.model.variants import JIT, Config
 
+_UNFORESEEN = (
+    "it launches a kernel that the few configs which a budget plans with do not. Tune without --budget to try it"
+)
+
 
 class FunctionPlanning:
     """Runs a function once for each config, and skips its launches."""
@@ -43,7 +47,7 @@ class FunctionPlanning:
         self._planner, self._target, self._has_gpu = planner, target, has_gpu
 
     def plan(self, *, defers: bool = False) -> Plan:
-        """With `defers`, every config runs, to show its kernels or its refusal, but only the first gets tasks."""
+        """With `defers`, only a few configs run, to show the kernels, and only the first gets tasks."""
         space, call, note = self.space, self.space.call, ""
         try:
             own = self._launches_of(space.run_own)
@@ -55,7 +59,7 @@ class FunctionPlanning:
             candidates = list(map(Candidate, space.configs))
             note = "it fails unless its kernels run, so they are compiled one by one, as the trials launch them"
         else:
-            others = (self.candidate(config, defers=defers) for config in space.configs[1:])
+            others = self._deferred() if defers else map(self._candidate, space.configs[1:])
             candidates = [self._with_tasks(space.configs[0], own), *others]
         if len(candidates) > 1 and all(candidate.refusal for candidate in candidates[1:]):
             raise InputError(
@@ -69,7 +73,36 @@ class FunctionPlanning:
         plan = Plan(problem, call.label, self._target, JIT, candidates, setup, declares_configs=True, note=note)
         return replace(plan, declared_arguments=digest(arguments))
 
-    def candidate(self, config: Config, *, defers: bool = False) -> Candidate:
+    def completed(self, index: int) -> Candidate:
+        """A deferred candidate, with its tasks. Its winner would not go stale with a kernel that the plan lacks."""
+        planned = self._planned_kernels
+        self.launched = {}
+        candidate = self._candidate(self.space.configs[index])
+        if self.launched.keys() <= planned.keys():
+            return candidate
+        before, after = (self.space.problem(list(found.values())) for found in (planned, planned | self.launched))
+        return candidate if before == after else Candidate(candidate.config, refusal=_UNFORESEEN)
+
+    @functools.cached_property
+    def _planned_kernels(self) -> dict[int, Any]:
+        """The worker that completes a candidate need not be the one that made the plan."""
+        self._launches_of(self.space.run_own)
+        self._deferred()
+        return self.launched
+
+    def _deferred(self) -> list[Candidate]:
+        """Configs run until each value of each parameter has been in one that works."""
+        candidates: list[Candidate] = []
+        seen: set[tuple[str, str]] = set()
+        for config in self.space.configs[1:]:
+            if (values := {(name, repr(value)) for name, value in config.items()}) <= seen:
+                candidates.append(Candidate(config, is_deferred=True))
+            else:
+                candidates.append(self._candidate(config, defers=True))
+                seen |= set() if candidates[-1].refusal else values
+        return candidates
+
+    def _candidate(self, config: Config, *, defers: bool = False) -> Candidate:
         try:
             launches = self._launches_of(functools.partial(self.space.run, config))
         except InputError:

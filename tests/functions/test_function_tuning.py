@@ -180,6 +180,47 @@ def test_a_budget_builds_only_what_it_tries_and_the_binaries_of_a_reused_winner(
     assert len(tuned.entries("--kind", "binary")) == 8
 
 
+PICKS_A_KERNEL = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def usual(x, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at) * 2)
+
+@triton.jit
+def rare(x, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at) + tl.load(x + at))
+
+kernels = {(1, 64): rare}
+
+def pick(n):
+    return {"WAY": 0, "BLOCK": 8}
+
+def double(x):
+    config, out = pick(len(x)), torch.empty_like(x)
+    kernel = kernels.get((config["WAY"], config["BLOCK"]), usual)
+    kernel[(len(x) // config["BLOCK"],)](x, out, config["BLOCK"])
+    return out
+
+def make(device):
+    return {"x": torch.randn(64, device=device)}
+"""
+
+
+@pytest.mark.long
+def test_a_budget_plans_with_few_configs_and_rejects_one_whose_kernel_they_did_not_show(ktool):
+    ktool.write("doubling.py", PICKS_A_KERNEL)
+    places = 'call = "doubling.py:double"\nchooser = "doubling.py:pick"\ninputs = "doubling.py:make"'
+    ktool.write("ktool.toml", f"[[function]]\n{places}\nconfigs = {{ WAY = [0, 1], BLOCK = [16, 32, 64] }}")
+    (budgeted,) = ktool.pretend()("autotune", "--json", "--budget", "10m").json["winners"]
+    (rejected,) = budgeted["rejected"]
+    assert (rejected["config"], "without --budget" in rejected["reason"]) == ({"WAY": 1, "BLOCK": 64}, True)
+    (whole,) = ktool("autotune", "--json").json["winners"]
+    assert (whole["status"], whole["rejected"]) == ("tuned", [])
+
+
 @pytest.mark.long
 def test_the_timings_of_a_function_can_be_recorded(ktool):
     """At a size that the interpreter can bear."""

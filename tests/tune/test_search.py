@@ -24,7 +24,7 @@ from ktool.tune.search.budget import UNLIMITED, Budget
 from ktool.tune.search.candidate_queue import CandidateQueue
 from ktool.tune.search.gaussian_process import predict
 from ktool.tune.search.proposer import ConfigProposer
-from ktool.tune.search.race import race
+from ktool.tune.search.race import FUNCTION_ENTRANTS, race
 from ktool.tune.search.search import reusable_winner
 from ktool.tune.trials import Trial
 
@@ -44,6 +44,18 @@ def test_the_race_finds_the_best_with_a_fraction_of_the_timings(samples):
         assert medians[winner] <= 1.015 * min(medians)
         assert len(timings[winner].samples) == 30
         assert replay.launches < 0.25 * sum(map(len, samples))
+
+
+def test_a_functions_race_among_many_near_ties_is_short_and_finds_the_best():
+    for recorded in json.loads((DATA / "moe_wide_timings.json").read_text())["microseconds"].values():
+        samples = list(recorded.values())
+        means = list(map(statistics.fmean, samples))
+        for start in range(6):
+            replay = Replay(samples, start)
+            first = replay.time(range(len(samples)), 2)
+            winner, _ = race(first, replay.time, baseline=0, entrants=FUNCTION_ENTRANTS)
+            assert means[winner] <= 1.01 * min(means)
+            assert replay.launches - 2 * len(samples) <= 25 * 6 + 9 * 30
 
 
 def raced(samples, incumbent=None):
@@ -173,6 +185,18 @@ def test_a_budgeted_search_starts_from_the_winner_of_the_nearest_size(tmp_path):
     tune(2048, best=77)
     result, replay = tune(1024, best=77, budget=Budget(share=0.03))
     assert (replay.checked[:2], result.winner.config) == ([77, 11], {"BLOCK": 77})
+
+
+def test_a_spent_budget_still_tries_the_winner_of_the_nearest_other_size(tmp_path):
+    def tune(n, best, budget=UNLIMITED):
+        samples, problem = [[10.0 if i == best else 20.0] for i in range(100)], replace(PROBLEM, tuning_key={"n": n})
+        return search(tmp_path, samples, budget=budget, space={"problem": problem})[0].winner.config
+
+    tune(2048, best=77)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ktool.tune.search.search._QUORUM", 1)  # as with a reference
+        tune(1024, best=5)
+        assert tune(1024, best=77, budget=Budget(time.monotonic())) == {"BLOCK": 77}
 
 
 @pytest.mark.long

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy
+import threadpoolctl
+
+# While the compilers fill every core, the threads of BLAS would spend most of their time waiting for each other.
+threadpoolctl.threadpool_limits(1, "blas")
 
 _LENGTH_SCALE = 2.5  # each parameter's values are spread from -1 to 1
 _NOISE = 0.02

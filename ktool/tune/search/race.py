@@ -9,6 +9,9 @@ from dataclasses import dataclass
 FIRST_SAMPLES = 2
 # How far behind the best a config may be and still enter each later round, and how often that round times it.
 ROUNDS = ((1.2, 6), (1.05, 30))
+# The host paces the timings of a function, so each takes milliseconds. These many of the fastest enter each round.
+FUNCTION_ENTRANTS = 24, 8
+KERNEL_ENTRANTS = None, None
 # On kernels of a few microseconds, timings jitter by about this much whatever the config.
 JITTER_US = 0.5
 DISTURBED = 1.25  # a sample this many times the median is left out
@@ -48,7 +51,11 @@ class Timing:
 
 
 def race(
-    first: Mapping[int, Sequence[float]], measure: Measure, incumbent: int | None = None, baseline: int | None = None
+    first: Mapping[int, Sequence[float]],
+    measure: Measure,
+    incumbent: int | None = None,
+    baseline: int | None = None,
+    entrants: Sequence[int | None] = KERNEL_ENTRANTS,
 ) -> tuple[int | None, dict[int, Timing]]:
     """The winner, and each candidate's latest timing.
 
@@ -56,15 +63,18 @@ def race(
     """
     timings = {index: Timing(samples) for index, samples in first.items()}
     remaining = sorted(timings)
-    for margin, repeats in ROUNDS:
+    for (margin, repeats), most in zip(ROUNDS, entrants, strict=True):
         if not remaining:
             break
         # A disturbance only ever adds time, so a config's best sample is the fair reason to keep it.
         limit = min(timings[index].time for index in remaining) * margin + JITTER_US
-        kept = [index for index in remaining if min(timings[index].samples) <= limit or index in (incumbent, baseline)]
+        fastest = sorted(remaining, key=lambda index: min(timings[index].samples))[:most]
+        close = {index for index in fastest if min(timings[index].samples) <= limit}
+        kept = [index for index in remaining if index in close or index in (incumbent, baseline)]
         measured = measure(kept, repeats)
         if failed := set(kept) - set(measured):
-            return race({i: t.samples for i, t in timings.items() if i not in failed}, measure, incumbent, baseline)
+            others = {index: timing.samples for index, timing in timings.items() if index not in failed}
+            return race(others, measure, incumbent, baseline, entrants)
         timings |= {index: Timing(samples) for index, samples in measured.items()}
         remaining = kept
     if baseline is not None and baseline in remaining:

@@ -18,7 +18,7 @@ from ktool.store.winners import to_beat, to_reuse_for_declared, to_try_first
 from ktool.tune.results import SearchResult
 from ktool.tune.search.budget import UNLIMITED, Budget
 from ktool.tune.search.candidate_queue import Arrival, CandidateQueue
-from ktool.tune.search.race import Timing, race
+from ktool.tune.search.race import FUNCTION_ENTRANTS, KERNEL_ENTRANTS, Timing, race
 from ktool.tune.search.screening import Screening
 from ktool.tune.search.trial_client import TrialClient
 from ktool.tune.services import TrialService
@@ -95,6 +95,7 @@ class Search:
         stored = to_beat(context.store.winners_for(self._plan.problem, self._plan.target.gpu))
         self._incumbent = self._index_of(stored.config) if stored else None
         self._baseline = 0 if self._plan.problem.is_function else None  # the chooser's own answer
+        self._awaited = {self._incumbent, self._baseline} - {None}  # No budget ends the search before their trials.
 
     def run(self) -> SearchResult:
         for plan, _ in self._launches[1:]:
@@ -135,7 +136,8 @@ class Search:
         }
         first = {index: trials[index].samples for index in representatives.values()}
         measure = functools.partial(self._measure, first=first)
-        best, timings = race(first, measure, self._incumbent, self._baseline)
+        entrants = FUNCTION_ENTRANTS if self._plan.problem.is_function else KERNEL_ENTRANTS
+        best, timings = race(first, measure, self._incumbent, self._baseline, entrants)
         for index, representative in representative_of.items():
             if reason := self._rejected.get(self._names[representative]):
                 self._rejected[self._names[index]] = reason
@@ -176,8 +178,10 @@ class Search:
 
         problem, target = self._plan.problem, self._plan.target.name
         nearest = to_try_first(self._context.store.winners(problem.kernel), problem, target)[:_SIZES_CONSULTED]
-        other_sizes = [self._times_in(winner) for winner in nearest if winner.problem.tuning_key != problem.tuning_key]
+        elsewhere = [winner for winner in nearest if winner.problem.tuning_key != problem.tuning_key]
+        other_sizes = list(map(self._times_in, elsewhere))
         proposer = ConfigProposer(self._plan.configs, self._first_to_try(nearest), other_sizes=other_sizes)
+        self._awaited |= {self._index_of(winner.config) for winner in elsewhere[:1]} - {None}
         yield from candidate_queue.within(self._budget, indices, proposer, self)
         self._cut_short = candidate_queue.is_cut_short
 
@@ -204,8 +208,7 @@ class Search:
     def can_stop(self) -> bool:
         result = tally(self._screenings[0].trials)
         has_quorum = len(result.right) >= (1 if result.checked == REFERENCE else _QUORUM)
-        awaited = {self._incumbent, self._baseline} - {None}
-        return has_quorum and (not awaited or awaited <= self.times().keys())
+        return has_quorum and (not self._awaited or self._awaited <= self.times().keys())
 
     def _select(self, position: int) -> None:
         plan, handle = self._launches[position]

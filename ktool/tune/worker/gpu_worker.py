@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from ktool.build.function_planner import FunctionPlanning
 from ktool.build.plans import Candidate, Plan
 from ktool.compat import gpu
 from ktool.compat.jit import host_modules
@@ -41,6 +42,7 @@ class GpuWorker(TrialHost):
 
     def __init__(self, declarations: Sequence[Declared], store: Store | None = None) -> None:
         self._store = store
+        self._planning: FunctionPlanning | None = None  # of the function that is open
         if store:
             serve_host_modules(lambda: store)
         self._target = self._find_target()
@@ -77,10 +79,11 @@ class GpuWorker(TrialHost):
     def candidates(self, indices: Sequence[int]) -> list[Candidate]:
         assert isinstance(self.runner, FunctionRunner)
         self.runner.buffers.restore()
-        planning = planning_of(self.runner.space, self._target)
-        return [planning.candidate(planning.space.configs[index]) for index in indices]
+        self._planning = self._planning or planning_of(self.runner.space, self._target)
+        return list(map(self._planning.completed, indices))
 
     def open(self, launch: int) -> None:
+        self._planning = None
         self.set_up(lambda: self._launch_at(launch).prepare())
 
     def _launch_at(self, position: int) -> TunableLaunch | DeclaredFunction:
