@@ -39,10 +39,7 @@ def _configs_of(space: str) -> Sequence[Config]:
 
 def replay_recordings(folder: Path) -> Iterator[Row]:
     for space in _SPACES:
-        if (DATA / f"{space}_wide_timings.json").exists():
-            yield from _replay(space)
-        else:
-            yield Row(f"A tenth of {space}_wide.toml", "", "", "skipped: tests/record_timings.py has not recorded it")
+        yield from _replay(space)
 
 
 def _replay(space: str) -> Iterator[Row]:
