@@ -31,9 +31,7 @@ from ktool.model.launches import Declared, FunctionCall, Launch
 from ktool.model.targets import Target
 from ktool.model.variants import JIT, Config
 
-_UNFORESEEN = (
-    "it launches a kernel that the few configs which a budget plans with do not. Tune without --budget to try it"
-)
+_UNFORESEEN = "a budget plans with only a few configs, and none launched its kernel. Tune without --budget to try it"
 
 
 class FunctionPlanning:

@@ -322,3 +322,9 @@ def test_a_kernel_that_reads_a_constexpr_wrapped_function_hits_and_follows_its_e
     assert ktool.serve("-c", program).report["compiled"] == 0
     ktool.write("kernels.py", kernels.replace("return 3", "return 33"))
     assert ktool.serve("-c", program).report["compiled"] == 1
+
+
+def test_a_program_with_no_torch_compile_is_spared_its_hooks(tuned):
+    program = SCALE + "assert 'ktool.serve.graphs' not in sys.modules\nimport torch._inductor\n"
+    program += "assert 'ktool.serve.graphs' in sys.modules"
+    assert counts(tuned.serve(tuned.write("p.py", program), "scale", 1024, 1024)) == NOTHING

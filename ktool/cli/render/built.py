@@ -49,7 +49,7 @@ def show_build(report: "BuildReport", seconds: float, *, as_json: bool, dry_run:
         output.error(message)
     counts = Counter(outcome.status for outcome in report.outcomes)
     parts = ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status] or status == "compiled")
-    if graphs_by_status := Counter(graph.status for graph in report.graphs if graph.key or graph.kernels):
+    if graphs_by_status := Counter(graph.status for graph in _shown_graphs(report)):
         statuses = ", ".join(f"{number} {status}" for status, number in graphs_by_status.items())
         output.say(f"{count(graphs_by_status.total(), 'graph')}: {statuses}")
     output.say(f"{count(len(report.outcomes), 'variant')} in {format_duration(seconds)}: {parts}")
@@ -104,12 +104,15 @@ def _graph_json(graph: "GraphOutcome") -> dict[str, Any]:
     }
 
 
+def _shown_graphs(report: "BuildReport") -> "list[GraphOutcome]":
+    return [graph for graph in report.graphs if graph.key or graph.kernels]
+
+
 def _list_graphs(report: "BuildReport", *, below: bool) -> None:
     """A row has all the graphs of one function and stage: those of every rank and shape."""
     groups: defaultdict[tuple[str, str, str], list[GraphOutcome]] = defaultdict(list)
-    for graph in report.graphs:
-        if graph.key or graph.kernels:
-            groups[graph.name.function, graph.name.stage, graph.target.name].append(graph)
+    for graph in _shown_graphs(report):
+        groups[graph.name.function, graph.name.stage, graph.target.name].append(graph)
 
     def row(group: tuple[str, str, str], graphs: "list[GraphOutcome]") -> tuple[object, ...]:
         kernels = {kernel for graph in graphs for kernel in graph.kernels}
