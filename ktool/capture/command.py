@@ -227,12 +227,6 @@ class ScriptCapture:
         if stopped:
             idle = format_duration(self._options.stop_when_idle or 0)
             messages.notes.append(f"{self._script} was stopped after {idle} with no new variant or graph.")
-        if not self._failures and (ranks := self._turns.ranks_that_launched_nothing):
-            messages.warnings.append(
-                f"rank {some_of(list(map(str, ranks)))} of {self._script} launched no kernel, though others did. Ranks "
-                "run in turn, so one that resumes by itself may have found the last checkpoint of another. If so, "
-                f"have the script save none when {CAPTURE_VARIABLE} is set."
-            )
         # A server may well mind that its worker was stopped. A launcher of ranks takes that for a success.
         excused = set() if any(turn.is_rank for turn in stopped) else self._turns.parents
         causes = [cause for turn, cause in self._failures if turn.process.pid not in excused]
@@ -241,7 +235,14 @@ class ScriptCapture:
             self._options.failed.set()
             if not messages.errors:  # Otherwise a graph that failed is the cause.
                 messages.failures.append(self._failure(describe_exit(code or 0, causes)))
-        elif not messages.errors:
+            return
+        if ranks := self._turns.ranks_that_launched_nothing:
+            messages.warnings.append(
+                f"rank {some_of(list(map(str, ranks)))} of {self._script} launched no kernel, though others did. Ranks "
+                "run in turn, so one that resumes by itself may have found the last checkpoint of another. If so, "
+                f"have the script save none when {CAPTURE_VARIABLE} is set."
+            )
+        if not messages.errors:
             self._require_launches()
 
     def _failure(self, cause: str) -> str:

@@ -171,3 +171,4 @@ def test_a_rank_that_fails_after_another_was_stopped_is_a_failure(ktool):
     """
     result = plan(ktool, script(ktool, FORKED_RANKS + body), "--stop-when-idle", "1s", code=1)
     assert "ProcessExitedException" in result.json["errors"][0]
+    assert result.json["warnings"] == []  # Rank 1 launched nothing because it failed, and not because it resumed.
