@@ -14,7 +14,7 @@ VALUES = torch.randn(64, 64, generator=torch.Generator().manual_seed(0))
 
 
 def agree(got, want):
-    tolerance = Tolerance.of(Checks(), [torch.float32, want.dtype], has_dot=False)
+    tolerance = Tolerance.of(Checks(), [torch.float32, want.dtype])
     return tolerance.difference("out", got, want, torch.zeros(want.shape).to(want.dtype)) is None
 
 
@@ -100,7 +100,6 @@ def test_configs_that_differ_only_in_launch_options_share_a_vote():
 
 KERNELS = """
     import torch, triton, triton.language as tl
-    from triton.language import dot as product
 
     @triton.jit
     def narrow(x, out):
@@ -119,11 +118,6 @@ KERNELS = """
         tl.store(out + at, tl.load(x + at) * PART, mask=at < (64 // PART if KIND == 1 else 64))
         if KIND == 2:
             tl.store(x + at, 7.0)
-
-    @triton.jit
-    def square(x, out, ERROR: tl.constexpr):
-        at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
-        tl.store(out + at, product(tl.load(x + at), tl.load(x + at)) * (1 + ERROR))
 """
 
 
@@ -155,11 +149,8 @@ def test_the_interpreter_rounds_to_fp8_as_torch_does(ktool):
 
 @pytest.mark.slow
 def test_a_script_is_tuned_or_left_to_triton_and_never_stopped(ktool):
-    ktool.write("k.py", KERNELS)
     program = """
-        import no_gpu, torch, triton, tuned, types, k
-        from ktool.tune.worker.prepared import has_dot
-        assert (has_dot(k.square, {}), has_dot(k.narrow, {})) == (True, False)
+        import no_gpu, torch, triton, tuned, types
         x, table = torch.ones(8), torch.zeros(8, dtype=torch.int32)
         def kernel(**options):
             return triton.autotune(tuned.configs(**options), ["n"])(tuned.plain_scale)

@@ -30,6 +30,7 @@ _ALLOCATED = {
     "profile_scratch_align": ("ttg.profile_scratch_memory_alignment", 1),
 }
 _BUFFER = re.compile(r"ttg\.local_alloc .*-> !ttg\.memdesc<([\dx]+)x[a-z]+(\d+)")
+_DOT = re.compile(r"\b(tt|ttng|amdg\w*)\.\w*(dot|mma|mfma)")
 _SPENT_IN_TTGIR = "num_stages"  # the option that later stages seldom read
 
 
@@ -40,6 +41,11 @@ def is_ordinary(request: Request) -> bool:
     # Kernels with the same TTGIR would not get the same binary.
     is_particular = request.closure.state.changes_the_compiler or request.own_libraries
     return not (any(extras) or is_particular or request.is_overridden or untested_version())
+
+
+def has_dot(request: Request) -> bool:
+    """The TTIR lacks dead branches, and has the dot that Triton makes of `tl.sum(a[:, :, None] * b[None], 1)`."""
+    return bool(_DOT.search(str(Pipeline(request, {}).front_end().module)))
 
 
 class _Options:

@@ -28,24 +28,30 @@ class Tolerance:
     floor: float  # no output is more exact than the arithmetic that led to it
 
     @classmethod
-    def of(cls, checks: Checks, dtypes: Iterable[Any], has_dot: bool) -> "Tolerance":
+    def of(cls, checks: Checks, dtypes: Iterable[Any]) -> "Tolerance":
         coarsest = max((_RTOL.get(d, _RTOL[torch.bfloat16]) for d in dtypes if d.is_floating_point), default=0.0)
-        # tl.dot rounds float32 operands to tf32, which is as coarse as float16.
-        if has_dot and coarsest >= _RTOL[torch.float32]:
-            coarsest = max(coarsest, _RTOL[torch.float16])
         return cls(checks.rtol, checks.atol, coarsest)
 
-    def difference(self, name: str, got: Any, want: Any, initial: Any) -> str | None:
+    def difference(
+        self, name: str, got: Any, want: Any, initial: Any, has_dot: Callable[[], bool] = bool
+    ) -> str | None:
         """A phrase about it, if `got` is not within `atol + rtol * |want|` of `want`."""
+        found = self._difference(name, got, want, initial, self.floor)
+        # A dot product rounds float32 operands to tf32, which is as coarse as float16.
+        if found and self.floor == _RTOL[torch.float32] and has_dot():
+            return self._difference(name, got, want, initial, _RTOL[torch.float16])
+        return found
+
+    def _difference(self, name: str, got: Any, want: Any, initial: Any, floor: float) -> str | None:
         wide = torch.float64 if got.element_size() > 2 else torch.float32
         wide = wide if got.dtype.is_floating_point else torch.int64
         gots, wants, initials = (tensor.reshape(-1).split(_CHUNK) for tensor in (got, want, initial))
         if not got.dtype.is_floating_point:
             count, example = _count(gots, wants, wide, torch.ne)
-            if count and self._is_rounded_otherwise(gots, wants, count):
+            if count and _is_rounded_otherwise(gots, wants, count, floor):
                 return None
         else:
-            rtol = max(_RTOL.get(got.dtype, 0.0), self.floor) if self.rtol is None else self.rtol
+            rtol = max(_RTOL.get(got.dtype, 0.0), floor) if self.rtol is None else self.rtol
             # A sum that lands near zero carries the rounding of its terms, so the usual size of a result sets atol.
             atol = rtol * _typical(wants, initials, wide) if self.atol is None else self.atol
             count, example = _count(gots, wants, wide, _beyond(rtol, atol))
@@ -57,12 +63,13 @@ class Tolerance:
                     count, example = _count(gots, wants, wide, one_step)
         return f"`{name}` differs in {count:,} of {got.numel():,} elements, such as {example}" if count else None
 
-    def _is_rounded_otherwise(self, gots: _Pieces, wants: _Pieces, count: int) -> bool:
-        """Whether floats were quantised to int8, and a few fell the other way. No index or count is below -1."""
-        if wants[0].dtype != torch.int8 or min(int(want.min()) for want in wants) >= -1:
-            return False
-        is_rare = count <= min(100 * self.floor, 0.25) * sum(map(len, wants))
-        return is_rare and not _count(gots, wants, torch.int16, lambda got, want: (got - want).abs() > 1)[0]
+
+def _is_rounded_otherwise(gots: _Pieces, wants: _Pieces, count: int, floor: float) -> bool:
+    """Whether floats were quantised to int8, and a few fell the other way. No index or count is below -1."""
+    if wants[0].dtype != torch.int8 or min(int(want.min()) for want in wants) >= -1:
+        return False
+    is_rare = count <= min(100 * floor, 0.25) * sum(map(len, wants))
+    return is_rare and not _count(gots, wants, torch.int16, lambda got, want: (got - want).abs() > 1)[0]
 
 
 def _beyond(rtol: float, atol: float) -> Callable[[Any, Any], Any]:

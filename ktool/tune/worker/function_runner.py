@@ -4,23 +4,21 @@ import functools
 import math
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ktool.build.function_space import FunctionSpace
 from ktool.compat.functions import values
-from ktool.compat.functions.running import fresh_memory_filled, launches_offered_to
-from ktool.compat.jit import kernels
+from ktool.compat.functions.running import fresh_memory_filled
 from ktool.errors import InputError, failure_in_user_code, suggest
 from ktool.model.launches import FunctionCall
 from ktool.tune.trials import REFERENCE, Trial
-from ktool.tune.worker import given_binaries
+from ktool.tune.worker import dots, given_binaries
 from ktool.tune.worker.buffers import Buffers
 from ktool.tune.worker.call_timer import TimedCall, head_start_for
 from ktool.tune.worker.compare import Tolerance, are_identical
-from ktool.tune.worker.prepared import has_dot
 from ktool.tune.worker.trial_runner import flush_buffer
 
 _RESULT = "result"
@@ -35,18 +33,11 @@ class FunctionRunner:
         given_binaries.forget()
         self._has_run: set[int] = set()
         self._last_accepted: dict[str, Any] = {}
-        dots = [torch_device == "cpu"]  # The interpreter's launches are not seen.
-
-        def note(kernel: Any, arguments: dict[str, Any], grid: Any) -> bool:
-            dots.append(has_dot(kernels.jit_function(kernel), arguments))
-            return False
-
-        with launches_offered_to(note):
-            own = self._outputs_of(self.space.run_own)
+        own = self._outputs_of(self.space.run_own)
         self._expected = self._run_reference(own) if call.checks.reference else own
         self._require_something_to_check()
         dtypes = [tensor.dtype for tensor in (*self.buffers.tensors.values(), *own.values())]
-        self._tolerance = Tolerance.of(call.checks, dtypes, any(dots))
+        self._tolerance = Tolerance.of(call.checks, dtypes)
 
     def load(self, index: int, key: str, files: Mapping[str, bytes]) -> None:
         given_binaries.give(key, files)
@@ -55,7 +46,7 @@ class FunctionRunner:
         outputs = self._run_for_outputs(index)
         # Many configs agree to the bit, which is much quicker to see than that they are close.
         if not (self._last_accepted and are_identical(outputs, self._last_accepted)):
-            if difference := self._difference(outputs):
+            if difference := self._difference(index, outputs):
                 judge = "the reference" if self.space.call.checks.reference else "the chooser's own answer"
                 return Trial(fault=f"against {judge}, {difference}")
             self._last_accepted = outputs
@@ -108,8 +99,18 @@ class FunctionRunner:
     def _is_ignored(self, name: str) -> bool:
         return re.split(r"[.\[ ]", name)[0] in self.space.call.checks.ignore
 
-    def _difference(self, got: Mapping[str, Any]) -> str | None:
-        want = self._expected
+    @functools.cached_property
+    def _own_has_dot(self) -> bool:
+        return self._has_dot(self.space.run_own)
+
+    def _has_dot(self, run: Callable[[], object]) -> bool:
+        self._start_afresh()
+        with fresh_memory_filled(math.nan):
+            return dots.in_call(run)
+
+    def _difference(self, index: int, got: Mapping[str, Any]) -> str | None:
+        want, run = self._expected, functools.partial(self.space.run, self.space.configs[index])
+        has_dot = functools.cache(lambda: self._own_has_dot or self._has_dot(run))
         # A reference says by itself what the outputs are.
         for name in want if self.space.call.checks.reference else {**want, **got}:
             if _is_result(name) and not (name in got and name in want):
@@ -118,7 +119,7 @@ class FunctionRunner:
             ours, theirs = got.get(name, initial), want.get(name, initial)
             if ours.shape != theirs.shape:
                 return f"`{name}` has the shape {list(ours.shape)}, and not {list(theirs.shape)}"
-            if found := self._tolerance.difference(name, ours, theirs, initial):
+            if found := self._tolerance.difference(name, ours, theirs, initial, has_dot):
                 return found
         return None
 

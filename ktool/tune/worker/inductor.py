@@ -22,8 +22,9 @@ from ktool.model.variants import INDUCTOR, Config
 from ktool.rules.problems import problem_of_module
 from ktool.serve.winners import problem_of_call
 from ktool.store.records import Problem
+from ktool.tune.worker import dots
 from ktool.tune.worker.buffers import Buffers
-from ktool.tune.worker.prepared import PreparedConfig, PreparedLaunch, has_dot
+from ktool.tune.worker.prepared import PreparedConfig, PreparedLaunch
 
 
 @contextlib.contextmanager
@@ -69,12 +70,12 @@ class InductorLaunch:
 
         def prepare_config(index: int) -> PreparedConfig:
             config = self.configs[index]
-            ast = self.tuner.request_for(config).ast
+            request = self.tuner.request_for(config)
             call = Call({}, {}, None, self.tuner.grid_for(config, self.args))
-            return PreparedConfig(call, ast, [arguments.get(name) for name in kernels.argument_names(function)])
+            values = [arguments.get(name) for name in kernels.argument_names(function)]
+            return PreparedConfig(call, request.ast, values, dots.when_asked(dots.in_variant, request))
 
-        zeroed = self.tuner.zeroed_arguments
-        return PreparedLaunch(arguments, prepare_config, self.checks, has_dot(function, {}), zeroed)
+        return PreparedLaunch(arguments, prepare_config, self.checks, self.tuner.zeroed_arguments)
 
     def preparing(self) -> contextlib.AbstractContextManager[None]:
         """No hook runs here, so nothing writes to the tensors."""

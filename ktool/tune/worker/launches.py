@@ -21,8 +21,9 @@ from ktool.model.launches import Checks, FunctionCall, Launch
 from ktool.model.targets import Target
 from ktool.model.variants import JIT, Config
 from ktool.store.records import Problem
+from ktool.tune.worker import dots
 from ktool.tune.worker.buffers import Buffers, named_tensors
-from ktool.tune.worker.prepared import PreparedConfig, PreparedLaunch, has_dot
+from ktool.tune.worker.prepared import PreparedConfig, PreparedLaunch
 
 _LARGEST_SCHEDULE = 1 << 20  # bytes
 
@@ -76,12 +77,17 @@ class JitLaunch:
         def prepare_config(index: int) -> PreparedConfig:
             call = space.call(index)
             named = kernels.with_defaults(space.function, call.arguments)
-            ast = space.function if interpreted else request_for(space.function, call.arguments).ast
-            return PreparedConfig(call, ast, [named[name] for name in kernels.parameters(space.function)])
+            values = [named[name] for name in kernels.parameters(space.function)]
+            if interpreted:
+                return PreparedConfig(
+                    call, space.function, values, dots.when_asked(dots.in_source, space.function, named)
+                )
+            request = request_for(space.function, call.arguments)
+            return PreparedConfig(call, request.ast, values, dots.when_asked(dots.in_variant, request))
 
         zeroed, pre_hook, post_hook = kernels.trial_hooks(space.autotuner)
-        checks, place, dots = space.launch.checks, space.launch.place, has_dot(space.function, space.arguments)
-        return PreparedLaunch(space.arguments, prepare_config, checks, dots, zeroed, pre_hook, post_hook, place)
+        checks, place = space.launch.checks, space.launch.place
+        return PreparedLaunch(space.arguments, prepare_config, checks, zeroed, pre_hook, post_hook, place)
 
     def preparing(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -1,12 +1,10 @@
 """A launch made ready for trials. This runs in a worker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ktool.build.space import Call
-from ktool.compat.jit import kernels
-from ktool.compat.source.closure import Closure
 from ktool.model.launches import Checks
 
 
@@ -17,6 +15,7 @@ class PreparedConfig:
     call: Call
     ast: Any  # what Triton compiles or, in the interpreter, the function to run
     values: list[Any]  # one for each parameter
+    has_dot: Callable[[], bool] = bool
 
 
 @dataclass(frozen=True)
@@ -24,16 +23,8 @@ class PreparedLaunch:
     arguments: dict[str, Any]
     prepare_config: Callable[[int], PreparedConfig]  # by the index of its candidate; this may run its pre_hook
     checks: Checks = field(default_factory=Checks)
-    has_dot: bool = True
     zeroed: tuple[str, ...] = ()
     pre_hook: Any = None  # the autotuner's, which run around each trial and at no other time
     post_hook: Any = None
     place: str = ""
     obstacle: str | None = None  # why its trials must run in the process that has it
-
-
-def has_dot(function: Any, arguments: Mapping[str, Any]) -> bool:
-    """Whether it can reach a dot product: by any name, in a callee, or in a function that it is passed."""
-    closure = Closure(function, kernels.constant_functions(function, arguments).values())
-    names = closure.attributes | closure.library_names
-    return any(name.startswith("dot") or "mma" in name.split("_") for name in names)

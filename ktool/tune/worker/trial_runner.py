@@ -1,7 +1,7 @@
 """Running, checking and timing the configs of one launch. This runs in a worker."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -41,7 +41,7 @@ def warm_up(torch_device: str) -> None:
     for dtype in (torch.float16, torch.bfloat16, torch.float32):
         tensor = torch.empty(64, dtype=dtype, device=torch_device).zero_()
         Buffers({"": tensor}).changed()
-        Tolerance.of(Checks(), [dtype], has_dot=False).difference("", tensor, tensor, tensor)
+        Tolerance.of(Checks(), [dtype]).difference("", tensor, tensor, tensor)
         are_identical({"": tensor}, {"": tensor})
     gpu.keep_busy(1)
 
@@ -56,7 +56,7 @@ class TrialRunner:
         self._prepared, self._torch_device = prepared, torch_device
         self.buffers = Buffers(prepared.arguments)
         dtypes = [tensor.dtype for tensor in self.buffers.tensors.values()]
-        self._tolerance = Tolerance.of(prepared.checks, dtypes, prepared.has_dot)
+        self._tolerance = Tolerance.of(prepared.checks, dtypes)
         self._loaded: dict[int, tuple[PreparedConfig, Callable[..., Any]]] = {}
         self._has_run: set[int] = set()
         self._outputs: dict[int, dict[str, Any]] = {}
@@ -83,17 +83,17 @@ class TrialRunner:
 
     def _judge(self, index: int, name: str, outputs: dict[str, Any], groups: Mapping[str, int]) -> Trial:
         if self._expected is not None:
-            difference = self._difference(outputs, self._expected, self._expected)
+            difference = self._difference(outputs, self._expected, self._expected, [index])
             return Trial(fault=f"against the reference, {difference}") if difference else Trial(group=REFERENCE)
         differences: dict[str, str] = {}
         contradicts: list[str] = []
         for group, first in groups.items():
             theirs = self._outputs[first] if first in self._outputs else self._keep(first)
-            difference = self._difference(outputs, theirs, {**outputs, **theirs})
+            difference = self._difference(outputs, theirs, {**outputs, **theirs}, [index, first])
             if difference is None:
                 return Trial(group=group)
             differences[group] = difference
-            if self._contradict(outputs, theirs):
+            if self._contradict(outputs, theirs, [index, first]):
                 contradicts.append(group)
         self._keep(index, outputs)
         return Trial(group=name, differences=differences, contradicts=contradicts, wrote=bool(outputs))
@@ -181,18 +181,26 @@ class TrialRunner:
             self._outputs[index] = outputs
         return outputs
 
-    def _difference(self, got: Mapping[str, Any], want: Mapping[str, Any], names: Mapping[str, Any]) -> str | None:
+    def _difference(
+        self, got: Mapping[str, Any], want: Mapping[str, Any], names: Iterable[str], indices: Sequence[int]
+    ) -> str | None:
+        """`indices` are those of the configs whose outputs these are."""
+
+        def has_dot() -> bool:
+            return any(self._loaded[index][0].has_dot() for index in indices)
+
         for name in names:
             initial = self.buffers.initial(name)
-            if found := self._tolerance.difference(name, got.get(name, initial), want.get(name, initial), initial):
+            ours, theirs = got.get(name, initial), want.get(name, initial)
+            if found := self._tolerance.difference(name, ours, theirs, initial, has_dot):
                 return found
         return None
 
-    def _contradict(self, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    def _contradict(self, one: Mapping[str, Any], other: Mapping[str, Any], indices: Sequence[int]) -> bool:
         """A scratch buffer whose layout follows the config differs too, but in its extent or beside an equal result."""
         return one.keys() == other.keys() and all(
             cover_the_same_elements(one[name], other[name], self.buffers.initial(name))
-            and self._difference(one, other, {name: None})
+            and self._difference(one, other, [name], indices)
             for name in one
         )
 
