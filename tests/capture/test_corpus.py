@@ -17,12 +17,13 @@ LIBRARIES = "accelerate", "fla", "lightning", "liger_kernel", "peft", "timm", "t
 @pytest.mark.long
 @pytest.mark.recorded_keys
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.stem)
-def test_a_program_gives_every_key_that_a_gpu_asked_for(ktool, program):
+@pytest.mark.parametrize("tensors", ["cpu", "meta"])
+def test_a_program_gives_every_key_that_a_gpu_asked_for(ktool, program, tensors):
     text = program.read_text()
     for library in (library for library in LIBRARIES if library in text):
         require(library, importlib.util.find_spec(library))
     launch = ["-c", f"torchrun --standalone --local-addr 127.0.0.1 {program}"] if "# torchrun" in text else [program]
-    result = plan(ktool, *launch, target="h200", CXX="/usr/bin/g++").json
+    result = plan(ktool, *launch, "--tensors", tensors, target="h200", CXX="/usr/bin/g++").json
     recorded, built = (
         json.loads((DATA / f"keys/corpus/{program.stem}.json").read_text()),
         keys_by_kernel(result["variants"]),
@@ -31,4 +32,5 @@ def test_a_program_gives_every_key_that_a_gpu_asked_for(ktool, program):
     assert built.keys() == recorded["kernels"].keys()
     assert [kernel for kernel, keys in recorded["kernels"].items() if not built[kernel].issuperset(keys)] == []
     assert {graph["key"] for graph in result["graphs"]} - {None, ""} == set(recorded["graphs"])
-    assert bool(result["warnings"]) == (program.stem in WARNED)
+    # With no memory, printing the checksum reads zeros.
+    assert bool(result["warnings"]) == (program.stem in WARNED or tensors == "meta")

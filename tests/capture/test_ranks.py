@@ -78,11 +78,27 @@ def test_a_rank_that_fails_is_named_and_keep_going_runs_the_others(ktool):
     ("kind", "words"),
     [("tensor", ["sin", "cos"]), ("pipeline", ["sin", "cos", "tanh_backward"]), ("fsdp", ["sin", "cos"])],
 )
-def test_each_kind_of_parallelism_gives_forward_and_backward_kernels(ktool, kind, words):
-    result = plan(ktool, "-c", f"torchrun --nproc-per-node 2 {JOBS / 'parallel.py'} {kind}").json
+@pytest.mark.parametrize("tensors", ["cpu", "meta"])
+def test_each_kind_of_parallelism_gives_forward_and_backward_kernels(ktool, kind, words, tensors):
+    command = f"torchrun --nproc-per-node 2 {JOBS / 'parallel.py'} {kind}"
+    result = plan(ktool, "-c", command, "--tensors", tensors).json
     names = " ".join(variant["kernel"] for variant in result["variants"])
     assert ([word for word in words if word not in names], result["warnings"]) == ([], [])
     assert not (ktool.folder / "checkpoint").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.compat
+def test_ddp_takes_several_steps_with_tensors_that_have_no_memory(ktool):
+    body = """
+        torch.distributed.init_process_group("nccl")
+        for options in {}, {"static_graph": True}, {"find_unused_parameters": True}:
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8).cuda(), [0], **options)
+            for _ in range(4):
+                model(torch.randn(2, 8)).sum().backward()
+        launch(16)
+    """
+    assert blocks(plan(ktool, script(ktool, body), "--tensors", "meta", RANK=0, WORLD_SIZE=2)) == [16]
 
 
 @pytest.mark.long

@@ -80,6 +80,27 @@ def test_what_a_skipped_kernel_leaves_is_plausible_and_a_branch_on_it_is_named(k
     assert "the program goes by a value that a skipped kernel would have computed" in warnings[0]
 
 
+@pytest.mark.slow
+@pytest.mark.compat
+@pytest.mark.parametrize("tensors", ["cpu", "meta"])
+def test_what_scripts_do_with_tensors_holds_in_each_mode(ktool, tensors):
+    assert "all held" in plan(ktool, PROGRAMS / "everyday_tensors.py", "--tensors", tensors).err
+
+
+@pytest.mark.slow
+def test_a_branch_on_a_tensor_with_no_memory_is_named_and_such_a_tensor_is_not_saved(ktool):
+    pytest.importorskip("safetensors")
+    body = """
+        from safetensors.torch import load_file, save_file
+        x = torch.randn(8, device="cuda")
+        launch(16 if (x > 0).any() else 32)
+        save_file({"x": x, "steps": torch.arange(3)}, "model.safetensors")
+        assert list(load_file("model.safetensors")) == ["steps"]
+    """
+    (warning,) = plan(ktool, script(ktool, body), "--tensors", "meta").json["warnings"]
+    assert "s.py:7: the program goes by a value" in warning
+
+
 def test_a_made_up_count_is_named_once_a_launch_may_have_gone_by_it(ktool):
     body = """
         count = torch.zeros(1, dtype=torch.int32, device="cuda")

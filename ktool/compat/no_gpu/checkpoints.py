@@ -23,8 +23,19 @@ def adapt_checkpoints() -> None:
             return map_tensors(torch.Tensor.cuda, loaded)
         return loaded
 
+    when_imported("safetensors.torch", _adapt_safetensors)
     when_imported("torch.distributed.checkpoint.state_dict_saver", _adapt_sharded_saves)
     when_imported("torch.distributed.checkpoint.state_dict_loader", _adapt_sharded_loads)
+
+
+def _adapt_safetensors(safetensors: Any) -> None:
+    @wrap(safetensors, "save")
+    @wrap(safetensors, "save_file")
+    def save(original: Any, tensors: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Its format has no way to store a tensor that has no memory."""
+        with without_cuda_mode():
+            real = {name: tensor for name, tensor in tensors.items() if not tensor.is_meta}
+        return original(real, *args, **kwargs)
 
 
 _unwritten: set[str] = set()

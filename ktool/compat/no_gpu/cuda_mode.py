@@ -202,10 +202,12 @@ def enter_for_good(cuda_mode: FakeCudaMode) -> None:
     torch.autograd._engine_run_backward = cuda_mode.around(torch.autograd._engine_run_backward)
     threading.Thread._bootstrap_inner = cuda_mode.around(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
 
-    # These make host tensors out of sight of the mode. The last one is behind torch.load and DataLoader workers.
+    # These make host tensors out of sight of the mode. The last ones are behind pickles and DataLoader workers.
     @wrap(torch, "from_numpy")
     @wrap(torch, "frombuffer")
     @wrap(torch._utils, "_rebuild_tensor")
+    @wrap(torch._utils, "_rebuild_meta_tensor_no_storage")
+    @wrap(torch.multiprocessing.reductions, "rebuild_meta_tensor")
     def on_the_host(original: Any, *args: Any, **kwargs: Any) -> Any:
         with without_cuda_mode():
             return mark(original(*args, **kwargs), on_host=True)

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from ktool.compat.imports import when_imported
 from ktool.compat.no_gpu.collectives import Mailbox, Messages, pretend_to_communicate, replace
 from ktool.compat.no_gpu.launchers import start_all_nodes_here
-from ktool.compat.no_gpu.tensor_marks import map_tensors
+from ktool.compat.no_gpu.tensor_marks import map_tensors, without_cuda_mode
 from ktool.compat.no_gpu.torch_cuda import answer_with, note_device
 from ktool.compat.patching import wrap
 
@@ -79,6 +79,10 @@ def _adapt_ddp(module: Any, warn: Callable[[str], None]) -> None:
         self._ktool_moves_inputs = bool(device_ids)
         if hasattr(self, "reducer"):
             dist._register_comm_hook(self.reducer, None, _keep_gradients)
+        with without_cuda_mode():
+            if any(parameter.is_meta for parameter in module.parameters()):
+                # Ranks agree on the new order of the buckets through a tensor on the parameters' device.
+                answer_with(dist.Reducer, {"_rebuild_buckets": lambda: False})
 
     @wrap(ddp, "_pre_forward")
     def move_inputs(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ _FILLED = {name for kind in ("zeros", "ones", "full") for name in (kind, f"{kind
 _FILLED |= {"zero_", "fill_"}
 _PERIOD = 65521  # of the noise; a prime, so that the rows of a tensor differ
 _LARGEST_FILLED = 1 << 30  # bytes
-_FINITE = {"isfinite": True, "isnan": False, "isinf": False}
+_CHECKS = {"isfinite": True, "isnan": False, "isinf": False, "_is_all_true": True}  # Distributions use the last.
 _BRANCHES = {"__bool__", "is_nonzero", "equal", "allclose"}
 _SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"}
 _READS = {"item", "tolist", "numpy", "__int__", "__index__"}
@@ -83,8 +83,8 @@ def follow(name: str, args: Any, kwargs: dict[str, Any], result: Any, on_use: Ca
         return result
     if name.endswith("_like") or name.startswith("new_") or not any(map(is_made_up, inputs)):
         return result
-    if name in _FINITE:
-        return torch.full_like(result, _FINITE[name])
+    if name in _CHECKS:
+        return torch.full_like(result, _CHECKS[name])
     if name in ("item", "__float__") and isinstance(result, float):
         return result if math.isfinite(result) else 1.0
     is_masked = name == "__getitem__" and any(t.dtype == torch.bool and is_made_up(t) for t in inputs[1:])
