@@ -54,13 +54,13 @@ class FakeCudaMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._on_made_up_value, self._on_skipped_operator = on_made_up_value, on_skipped_operator
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, asker = dict(kwargs or {}), sys._getframe(1).f_globals.get("__name__", "")
+        kwargs, caller = dict(kwargs or {}), sys._getframe(1)
+        if function in _UNTOUCHED or self.is_in_a_kernel(caller):
+            return function(*args, **kwargs)
         if function in _QUESTIONS:
-            return _QUESTIONS[function](self._device_of(args[0], asker))
+            return _QUESTIONS[function](self._device_of(args[0], module_of(caller)))
         if function is torch.Tensor.type and len(args) == 1 and not kwargs and not is_host(args[0]):
             return f"torch.cuda.{args[0].type().rpartition('.')[2]}"
-        if function in _UNTOUCHED:
-            return function(*args, **kwargs)
         if function is torch.Tensor.is_pinned:
             return getattr(storage_of(args[0]), "is_page_locked", False)
         is_pinned = function is torch.Tensor.pin_memory or kwargs.get("pin_memory")
@@ -98,9 +98,9 @@ class FakeCudaMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _note_use(self, decides: bool) -> None:
         """torch's own checks of values decide no launch."""
         frame: Any = sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PASS_CALLS_ON):
+        while frame.f_back and module_of(frame).startswith(_PASS_CALLS_ON):
             frame = frame.f_back
-        if not _is_inside_torch(frame.f_globals.get("__name__", "")):
+        if not is_inside_torch(module_of(frame)):
             self._on_made_up_value(decides)
 
     def _compute_anyhow(self, function: Any, args: Any, kwargs: dict[str, Any], *, on_host: bool, placed: bool) -> Any:
@@ -128,11 +128,15 @@ class FakeCudaMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return torch.device("cpu")
         if self.is_truly_meta(tensor):
             return tensor.device
-        sees_cuda = not _is_inside_torch(asker) or asker.startswith(_TORCH_THAT_SEES_CUDA)
+        sees_cuda = not is_inside_torch(asker) or asker.startswith(_TORCH_THAT_SEES_CUDA)
         return current_device() if sees_cuda else _INSIDE_TORCH
 
     def is_truly_meta(self, tensor: Any) -> bool:
         return bool(tensor.is_meta)
+
+    def is_in_a_kernel(self, frame: Any) -> bool:
+        """Whether `frame` is part of one of torch's operators. Those of the CPU are not written in Python."""
+        return False
 
     def around(self, function: Any) -> Any:
         """`function`, run under this mode. torch suspends it for the length of each call that it has seen."""
@@ -146,7 +150,11 @@ class FakeCudaMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return in_cuda_mode
 
 
-def _is_inside_torch(module: str) -> bool:
+def module_of(frame: Any) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def is_inside_torch(module: str) -> bool:
     return module.partition(".")[0] == "torch"
 
 

@@ -5,6 +5,7 @@ small floats on the host that are not made as weights are, such as a schedule of
 """
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.fx.experimental import _config as fx_config
 from torch.utils.data._utils import collate
 
 from ktool.compat.no_gpu import cuda_operators
-from ktool.compat.no_gpu.cuda_mode import FakeCudaMode
+from ktool.compat.no_gpu.cuda_mode import FakeCudaMode, is_inside_torch, module_of
 from ktool.compat.no_gpu.made_up_values import make_up
 from ktool.compat.no_gpu.tensor_marks import is_host, map_tensors, mark, storage_of, tensors_in, without_cuda_mode
 from ktool.compat.patching import wrap
@@ -25,7 +26,7 @@ _READS |= {f"__{name}__" for name in ("bool", "int", "float", "index", "array", 
 _MIXED = {"__getitem__", "__setitem__", "repeat_interleave", "_pack_padded_sequence"}
 _ON_THE_TENSOR_ITSELF = {"__get__", "__set__", "_has_compatible_shallow_copy_type"}
 _GIVEN_VALUES = {"tensor", "as_tensor", "asarray", "arange", "linspace", "logspace"}
-_META_KERNELS = "torch._decomp", "torch._meta_registrations", "torch._prims", "torch._refs"
+_META_KERNELS = re.compile(r"torch\.(_decomp|_meta_registrations|_prims$|_prims_common|_refs)")
 _NO_META_KERNEL = re.compile(r"aten::\S+ attempted to run this operator with Meta tensors")
 
 
@@ -43,13 +44,18 @@ class MetaCudaMode(FakeCudaMode):
         self._on_read = on_read
         fx_config.meta_nonzero_assume_all_nonzero = True
         _send_without_memory()
+        _give_addresses()
 
     def is_truly_meta(self, tensor: Any) -> bool:
         return False
 
-    def _device_of(self, tensor: Any, asker: str) -> Any:
-        """torch's meta kernels are written in Python, and the backward pass calls them under this mode."""
-        return tensor.device if asker.startswith(_META_KERNELS) else super()._device_of(tensor, asker)
+    def is_in_a_kernel(self, frame: Any) -> bool:
+        """Meta kernels are written in Python, and the backward pass calls them under this mode."""
+        while frame and is_inside_torch(module := module_of(frame)):
+            if _META_KERNELS.match(module):
+                return True
+            frame = frame.f_back
+        return False
 
     def compute(self, function: Any, args: Any, kwargs: dict[str, Any], *, on_host: bool, placed: bool) -> Any:
         name, inputs = getattr(function, "__name__", ""), tensors_in((args, kwargs))
@@ -96,7 +102,7 @@ def _is_factory(function: Any, inputs: list[Any], *, placed: bool) -> bool:
 
 def _stays_real(tensor: Any, on_host: bool, *, has_values: bool) -> bool:
     if (tensor.is_floating_point() or tensor.is_complex()) and not (on_host and has_values):
-        return on_host and not tensor.dim()  # such as an optimiser's step count
+        return on_host and tensor.numel() == 1  # such as an optimiser's step count, or a random draw
     storage = storage_of(tensor)
     return storage is None or storage.nbytes() <= _LARGEST_REAL * tensor.element_size()
 
@@ -152,3 +158,14 @@ def _send_without_memory() -> None:
             return original(*args)
 
     collate.default_collate_fn_map[torch.Tensor] = lambda batch, **_: torch.stack(batch)
+
+
+def _give_addresses() -> None:
+    """Libraries find tied weights by their storages' addresses, and every meta storage has the address 0."""
+    stock = torch.UntypedStorage.data_ptr
+
+    def data_ptr(storage: Any) -> int:
+        lacks_one = storage.device.type == "meta" and not is_inside_torch(module_of(sys._getframe(1)))
+        return int(storage._cdata << 8 if lacks_one else stock(storage))
+
+    torch.UntypedStorage.data_ptr = data_ptr

@@ -16,6 +16,8 @@ tuned.plain_scale[(1,)](x, made_up, 1, 1, BLOCK=16)
 # Values that the program itself gave.
 assert [rate.item() for rate in torch.linspace(0, 0.5, 2) * 2] == [0, 1]
 assert (torch.from_numpy(np.ones(2)) * 2).tolist() == [2, 2]
+assert 1 <= torch.empty(1).uniform_(1, 2).item() <= 2
+assert x.untyped_storage().data_ptr() == x[1].untyped_storage().data_ptr() != large.untyped_storage().data_ptr()
 assert torch.ones_like(x, dtype=torch.long).sum() == 128
 assert x.new_full((2,), 7, dtype=torch.int32).tolist() == [7, 7]
 assert x.new_tensor([3, 4], dtype=torch.long).tolist() == [3, 4]
@@ -32,7 +34,7 @@ model = nn.Linear(2, 2)
 model.table, model.decay = nn.Parameter(torch.from_numpy(np.ones(4, "f"))), nn.Parameter(torch.arange(1.0, 5).log())
 model.scale, gain = nn.Parameter(torch.tensor(1.0)), torch.tensor([2.0]).requires_grad_()
 model.cuda()
-(model.table * model.decay * model.scale * gain.cuda() * x[0, :4]).sum().backward()
+(model.table * model.decay * model.scale * gain.cuda() * x[0, :4]).clamp_min(0).sum().backward()
 torch.optim.AdamW(model.parameters()).step()
 assert model.table.grad.is_cuda and model.scale.grad.shape == () and gain.grad.shape == (1,)
 
