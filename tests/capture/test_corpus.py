@@ -29,7 +29,8 @@ def test_a_program_gives_every_key_that_a_gpu_asked_for(ktool, program, tensors)
         keys_by_kernel(result["variants"]),
     )
     # There may be more: an autotuner's configs that a GPU prunes, and those that Inductor might have added.
-    assert built.keys() == recorded["kernels"].keys()
+    # With no memory, `torch.equal` is false, so Liger also scales its gradients by one.
+    assert built.keys() - ({"element_mul_kernel"} if tensors == "meta" else set()) == recorded["kernels"].keys()
     assert [kernel for kernel, keys in recorded["kernels"].items() if not built[kernel].issuperset(keys)] == []
     assert {graph["key"] for graph in result["graphs"]} - {None, ""} == set(recorded["graphs"])
     # With no memory, printing the checksum reads zeros.

@@ -101,6 +101,21 @@ def test_ddp_takes_several_steps_with_tensors_that_have_no_memory(ktool):
     assert blocks(plan(ktool, script(ktool, body), "--tensors", "meta", RANK=0, WORLD_SIZE=2)) == [16]
 
 
+@pytest.mark.slow
+@pytest.mark.compat
+def test_fsdp2_initialises_its_shards_before_anything_is_compiled(ktool):
+    body = """
+        from torch.distributed.fsdp import fully_shard
+        torch.distributed.init_process_group("nccl")
+        model = fully_shard(torch.nn.Linear(8, 8, device="meta")).to_empty(device="cuda")
+        model.reset_parameters()
+        model(torch.randn(2, 8, device="cuda")).sum().backward()
+        torch.optim.AdamW(model.parameters()).step()
+        launch(model.weight.to_local().numel())
+    """
+    assert blocks(plan(ktool, script(ktool, body), RANK=0, WORLD_SIZE=2)) == [32]
+
+
 @pytest.mark.long
 def test_accelerate_launch(ktool):
     pytest.importorskip("accelerate")

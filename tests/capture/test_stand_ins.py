@@ -41,6 +41,9 @@ def test_streams_typed_tensors_and_benchmarks(ktool):
         stream = torch.Stream(torch.device("cuda"))
         torch.Event("cuda").record(stream)
         assert isinstance(stream, torch.Stream) and isinstance(torch.cuda.current_stream(), torch.Stream)
+        for kind in "Stream", "Event":
+            ours, stock = getattr(torch.cuda, kind)(), getattr(torch._C, f"_Cuda{kind}Base")
+            assert [n for n in dir(stock) if n[0] != "_" and "ipc" not in n and not hasattr(ours, n)] == []
         half = torch.ones(2).type(torch.cuda.HalfTensor)
         assert isinstance(half, torch.cuda.HalfTensor) and torch.cuda.LongTensor([1]).is_cuda
         assert not isinstance(half.cpu(), torch.cuda.HalfTensor)

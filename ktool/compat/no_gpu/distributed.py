@@ -11,7 +11,7 @@ from ktool.compat.imports import when_imported
 from ktool.compat.no_gpu.collectives import Mailbox, Messages, pretend_to_communicate, replace
 from ktool.compat.no_gpu.launchers import start_all_nodes_here
 from ktool.compat.no_gpu.tensor_marks import map_tensors, without_cuda_mode
-from ktool.compat.no_gpu.torch_cuda import answer_with, note_device
+from ktool.compat.no_gpu.torch_cuda import allow_fake_cuda_tensors, answer_with, note_device
 from ktool.compat.patching import wrap
 
 _FAKE = "fake"
@@ -25,6 +25,8 @@ def pretend_to_be_distributed(mailbox: Mailbox, warn: Callable[[str], None]) -> 
     pretend_to_communicate(messages)
     _adapt_ddp(torch.nn.parallel.distributed, warn)
     when_imported("torch.distributed.tensor._random", _draw_random_numbers_locally)
+    # DTensor works out the shape of each result on fake tensors, also outside torch.compile.
+    when_imported("torch.distributed.tensor._sharding_prop", lambda module: allow_fake_cuda_tensors())
 
 
 def _use_fake_groups(messages: Messages) -> None:

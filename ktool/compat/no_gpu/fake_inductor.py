@@ -12,6 +12,7 @@ from ktool.compat.no_gpu.fake_attention import choose_attention_as_cuda_would
 from ktool.compat.no_gpu.fake_backward import gradients
 from ktool.compat.no_gpu.fake_constants import place_constants
 from ktool.compat.no_gpu.tensor_marks import map_tensors, tensors_in
+from ktool.compat.no_gpu.torch_cuda import allow_fake_cuda_tensors
 from ktool.compat.patching import wrap
 
 
@@ -24,10 +25,7 @@ def prepare_inductor(on_load: Callable[[InductorTuner], None], on_guess: OnGuess
 
     With `on_guess`, torch caches its graphs, and no setting that is part of their keys is changed.
     """
-    fake_tensor.init_gpu_context = lambda device: None
-    fake_tensor.FakeTensorMode.avoid_device_init = property(lambda self: True)
-    # A fake mode does this when it is entered, but Dynamo replays the views among its inputs before that.
-    torch._C._ensureCUDADeviceGuardSet()
+    allow_fake_cuda_tensors()
 
     from torch._functorch import config as autograd_config
     from torch._inductor import config, remote_cache

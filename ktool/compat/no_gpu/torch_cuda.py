@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch._subclasses import fake_tensor
 
 from ktool.compat.no_gpu.watched_figures import note_read
 from ktool.model.targets import Target
@@ -61,6 +62,14 @@ def pretend(target: Target) -> None:
         (cuda or "13.0", None) if target.backend == "cuda" else (None, hip or "7.0.0")
     )
     _replace_functions()
+
+
+def allow_fake_cuda_tensors() -> None:
+    """torch would start CUDA for them, since it is told that there is a GPU."""
+    fake_tensor.init_gpu_context = lambda device: None
+    fake_tensor.FakeTensorMode.avoid_device_init = property(lambda self: True)
+    # A fake mode does this when it is entered, but Dynamo replays the views among its inputs before that.
+    torch._C._ensureCUDADeviceGuardSet()
 
 
 class DeviceProperties(types.SimpleNamespace):

@@ -51,11 +51,20 @@ class _Inert:
 
 
 class Event(_Inert):
+    cuda_event = event_id = 0
+
     def elapsed_time(self, other: Any) -> float:
         return 1.0  # benchmarks divide by it
 
 
 class Stream(_Inert):
+    native_handle = 0
+    device_type = int(torch.autograd.DeviceType.CUDA)
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -1
+
     def record_event(self, event: Any = None) -> Any:
         return event or Event()
 
