@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 DYNAMO_COMPILER = "torch._dynamo.convert_frame"
 DYNAMO_FRAMES = "torch._dynamo.eval_frame"
 OPERATOR_LIBRARY = "torch.library"
+SAFETENSORS = "safetensors.torch"
 KERNEL_TRACING = "torch._higher_order_ops.triton_kernel_wrap"
 INDUCTOR = "torch._inductor"
 INDUCTOR_TASKS = "torch._inductor.runtime.compile_tasks"
@@ -27,7 +28,7 @@ INDUCTOR_BENCHMARKS = "torch._inductor.runtime.benchmarking"
 CUDA_GRAPHS = "torch._inductor.cudagraph_trees"
 AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 
-# These import Triton, so hooks for them may be asked for while they are only half loaded.
+# These import Triton or torch, so hooks for them may be asked for while they are only half loaded.
 _waiting: dict[str, list[Callable[[Any], None]]] = {
     name: []
     for name in (
@@ -47,6 +48,7 @@ _waiting: dict[str, list[Callable[[Any], None]]] = {
         INDUCTOR_MULTI_KERNEL,
         INDUCTOR_PADDING,
         INDUCTOR_BENCHMARKS,
+        SAFETENSORS,
     )
 }
 _preceding: dict[str, list[Callable[[], None]]] = {}

@@ -94,6 +94,21 @@ def test_a_dot_product_is_found_in_the_ir(ktool):
 
 
 @pytest.mark.slow
+@pytest.mark.compat
+def test_the_worker_that_is_sent_a_scripts_launch_finds_it_too(ktool):
+    ktool.write("k.py", KERNELS)
+    program = """
+        import no_gpu, torch, triton, k
+        configs = [triton.Config({"USE_DOT": use}) for use in (0, 1)]
+        triton.autotune(configs, [])(k.either)[(1,)](torch.ones(256), torch.zeros(256), ERROR=0.0)
+    """
+    log = ktool.folder / "dots"
+    result = ktool.pretend()("autotune", ktool.write("p.py", program), "--json", TEST_DOTS=log).json
+    assert [note for note in result["notes"] if "own process" in note] == []
+    assert sorted(log.read_text().splitlines()) == ["0 False", "1 True"]
+
+
+@pytest.mark.slow
 def test_each_config_of_a_function_gets_the_tolerance_of_what_it_launches(ktool):
     ktool.write("k.py", KERNELS)
     manifest = """

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ktool.compat.imports import when_imported
+from ktool.compat.imports import SAFETENSORS, when_imported
 from ktool.compat.no_gpu.tensor_marks import map_tensors, without_cuda_mode
 from ktool.compat.patching import wrap
 
@@ -23,7 +23,7 @@ def adapt_checkpoints() -> None:
             return map_tensors(torch.Tensor.cuda, loaded)
         return loaded
 
-    when_imported("safetensors.torch", _adapt_safetensors)
+    when_imported(SAFETENSORS, _adapt_safetensors)
     when_imported("torch.distributed.checkpoint.state_dict_saver", _adapt_sharded_saves)
     when_imported("torch.distributed.checkpoint.state_dict_loader", _adapt_sharded_loads)
 

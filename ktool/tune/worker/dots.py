@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ktool.compat.functions.running import launches_offered_to
@@ -11,7 +12,12 @@ from ktool.compat.jit.requests import Request, constants_in
 from ktool.compat.source.closure import Closure
 
 
-def in_variant(request: Request) -> bool:
+def finder_for(request: Request) -> Callable[[], bool]:
+    """Making the IR takes a while, and few comparisons need the answer. This can be sent to another process."""
+    return functools.partial(_in_variant, replace(request, again=None))
+
+
+def _in_variant(request: Request) -> bool:
     try:
         return pipeline.has_dot(request)
     except Exception:  # The binary was compiled with state of the script's that this process lacks.
@@ -39,14 +45,9 @@ def in_call(run: Callable[[], object]) -> bool:
 
 def _in_launch(kernel: Any, arguments: Mapping[str, Any]) -> bool:
     function = kernels.jit_function(kernel)
-    return in_variant(request_for(function, arguments)) if kernel is function else in_source(function, arguments)
+    return _in_variant(request_for(function, arguments)) if kernel is function else in_source(function, arguments)
 
 
 def _is_named_in(closure: Closure) -> bool:
     names = closure.attributes | closure.library_names
     return any(name.startswith("dot") or "mma" in name.split("_") for name in names)
-
-
-def when_asked(find: Callable[..., bool], *where: Any) -> Callable[[], bool]:
-    """Making the IR takes a while, and few comparisons need the answer."""
-    return functools.cache(functools.partial(find, *where))

@@ -73,7 +73,7 @@ class InductorLaunch:
             request = self.tuner.request_for(config)
             call = Call({}, {}, None, self.tuner.grid_for(config, self.args))
             values = [arguments.get(name) for name in kernels.argument_names(function)]
-            return PreparedConfig(call, request.ast, values, dots.when_asked(dots.in_variant, request))
+            return PreparedConfig(call, request.ast, values, dots.finder_for(request))
 
         return PreparedLaunch(arguments, prepare_config, self.checks, self.tuner.zeroed_arguments)
 

@@ -79,11 +79,9 @@ class JitLaunch:
             named = kernels.with_defaults(space.function, call.arguments)
             values = [named[name] for name in kernels.parameters(space.function)]
             if interpreted:
-                return PreparedConfig(
-                    call, space.function, values, dots.when_asked(dots.in_source, space.function, named)
-                )
+                return PreparedConfig(call, space.function, values, lambda: dots.in_source(space.function, named))
             request = request_for(space.function, call.arguments)
-            return PreparedConfig(call, request.ast, values, dots.when_asked(dots.in_variant, request))
+            return PreparedConfig(call, request.ast, values, dots.finder_for(request))
 
         zeroed, pre_hook, post_hook = kernels.trial_hooks(space.autotuner)
         checks, place = space.launch.checks, space.launch.place

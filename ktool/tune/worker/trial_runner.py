@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -66,6 +67,7 @@ class TrialRunner:
     def load(self, index: int, key: str, files: Mapping[str, bytes]) -> None:
         """Make a config ready to launch: from its binary or, with no files, in the interpreter."""
         config = self._prepared.prepare_config(index)
+        config = replace(config, has_dot=functools.cache(config.has_dot))
         kernel = _kernel(config.ast, key, files) if files else config.ast
         self._loaded[index] = config, kernel[(*(config.call.grid or ()), 1, 1)[:3]]
 

@@ -4,6 +4,7 @@ Planning and compiling are real. A trial is made up: every config is right, and 
 TEST_GPUS lists the machine's models, TEST_TRIALS names a log, and a trial waits until TEST_TRIAL_COMPANY GPUs are in it.
 A script has to import no_gpu; its launches really go to the trial worker, and their last config is the fastest.
 The trial numbered TEST_HANG_AT_TRIAL hangs. TEST_TIMINGS names a file from record_timings.py, whose samples are replayed.
+TEST_DOTS names a log of whether each config has a dot product.
 A function's trials are real but for the GPU: see simulated_gpu.py.
 """
 import itertools
@@ -36,6 +37,9 @@ def install(worker):
             assert files["cubin"].startswith(b"\x7fELF")
             self.loaded[index] = self.prepared.prepare_config(index)
             assert self.loaded[index].call.grid
+            if log := os.environ.get("TEST_DOTS"):
+                with open(log, "a") as file:
+                    print(index, self.loaded[index].has_dot(), file=file)
 
         def check(self, index, name, groups):
             assert {index, *groups.values()} <= self.loaded.keys()
