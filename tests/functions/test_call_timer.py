@@ -59,18 +59,36 @@ def stream(monkeypatch):
     return stream
 
 
-def timed(call, head_start=None):
-    return call_timer.TimedCall(call, head_start or call_timer.head_start_for(call)).microseconds()
+def timed(call, typical_call=None):
+    return call_timer.microseconds_of(call_timer.CallTimer(tuple, typical_call or call).time(call))
 
 
-@pytest.mark.parametrize("head_start", [None, 300e-6], ids=["measured", "too short"])
-def test_the_hosts_time_between_launches_is_not_counted(stream, head_start):
+@pytest.mark.parametrize("typical_call", [None, tuple], ids=["as expected", "slower than expected"])
+def test_the_hosts_time_between_launches_is_not_counted(stream, typical_call):
     def call():
         for _ in range(10):
             stream.launch(30)
             stream.work_on_the_host(100)
 
-    assert timed(call, head_start) == pytest.approx(300)
+    assert timed(call, typical_call) == pytest.approx(300)
+
+
+@pytest.mark.parametrize("clock", [0.7, 1, 1.4])
+def test_calls_in_a_row_share_a_head_start_at_any_clock_and_each_is_prepared(stream, monkeypatch, clock):
+    idled, steps = [], []
+
+    def call():
+        steps.append("call")
+        stream.work_on_the_host(1000)
+        stream.launch(30)
+
+    monkeypatch.setattr(
+        gpu, "keep_busy", lambda microseconds: (idled.append(microseconds), stream.queue(microseconds / clock))
+    )
+    timer = call_timer.CallTimer(lambda: steps.append("prepare"), call)
+    assert [call_timer.microseconds_of(timer.time(call)) for _ in range(50)] == pytest.approx([30] * 50)
+    assert steps == ["prepare", "call"] * (len(steps) // 2)
+    assert sum(idled) < 1.5 * stream.host
 
 
 def test_a_read_midway_adds_its_round_trip_and_none_of_the_hosts_work_after_it(stream):

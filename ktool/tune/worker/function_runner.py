@@ -17,7 +17,7 @@ from ktool.model.launches import FunctionCall
 from ktool.tune.trials import REFERENCE, Trial
 from ktool.tune.worker import dots, given_binaries
 from ktool.tune.worker.buffers import Buffers
-from ktool.tune.worker.call_timer import TimedCall, head_start_for
+from ktool.tune.worker.call_timer import CallTimer, Stretches, microseconds_of
 from ktool.tune.worker.compare import Tolerance, are_identical
 from ktool.tune.worker.trial_runner import flush_buffer
 
@@ -56,28 +56,22 @@ class FunctionRunner:
         """Microseconds for each call, with a cold L2 cache. Configs take turns, so drift affects them alike."""
         for index in set(indices) - self._has_run:
             self._run_for_outputs(index)
-        head_start = self._head_start
-        calls: dict[int, list[TimedCall]] = {index: [] for index in indices}
+        calls: dict[int, list[Stretches]] = {index: [] for index in indices}
         for _ in range(repeats):
             for index in indices:
-                self.buffers.restore_written()
-                self._flush_buffer.zero_()
-                run = functools.partial(self.space.run, self.space.configs[index])
-                calls[index].append(TimedCall(run, head_start))
+                calls[index].append(self._timer.time(functools.partial(self.space.run, self.space.configs[index])))
         torch.cuda.synchronize()
-        return {index: [call.microseconds() for call in timed] for index, timed in calls.items()}
+        return {index: list(map(microseconds_of, timed)) for index, timed in calls.items()}
 
     @functools.cached_property
-    def _head_start(self) -> float:
-        def run() -> None:
-            self.buffers.restore_written()
-            self.space.run(None)
+    def _timer(self) -> CallTimer:
+        buffers, flush = self.buffers, flush_buffer(self._torch_device)
 
-        return head_start_for(run)
+        def prepare() -> None:
+            buffers.restore_written()
+            flush.zero_()
 
-    @functools.cached_property
-    def _flush_buffer(self) -> Any:
-        return flush_buffer(self._torch_device)
+        return CallTimer(prepare, functools.partial(self.space.run, None))
 
     def _run_for_outputs(self, index: int) -> dict[str, Any]:
         outputs = self._outputs_of(functools.partial(self.space.run, self.space.configs[index]))
