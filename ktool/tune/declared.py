@@ -11,6 +11,7 @@ from multiprocessing.pool import ThreadPool
 from ktool.build.job import submit
 from ktool.build.plan_sources import DeclaredPlannerService, load_declared_planner, running_user_code
 from ktool.build.plans import Plan, PlannerOptions
+from ktool.build.pool import CompilePool
 from ktool.build.results import BuildReport, collect
 from ktool.model.launches import Declared
 from ktool.model.variants import Config
@@ -36,7 +37,7 @@ def tune_declared(
     gpu_pool = GpuPool(gpus, first, context.progress)
     service = Service(load_declared_planner, PlannerOptions(target), declarations)
     planner = worker_group.start(service, environment=NO_GPU)
-    plans, owners = gpu_pool.run(partial(_plans_and_owners, defers=bool(budget)))
+    plans, owners = gpu_pool.run(partial(_plans_and_owners, context, budget))
     # Inductor takes seconds over its first kernel, whichever that is, so it gets one during the search.
     of_kernels = [position for position, plan in enumerate(plans) if not plan.problem.is_function]
     sample = {position: config for position in of_kernels[:1] for config in plans[position].configs[:1]}
@@ -62,10 +63,22 @@ def tune_declared(
         report.used.append(Used(declarations[owners[position]], replace(winner, problem=plan.problem), plan))
 
 
-def _plans_and_owners(trial_client: GpuClient, defers: bool) -> tuple[list[Plan], list[int]]:
+def _plans_and_owners(context: SearchContext, budget: Budget, trial_client: GpuClient) -> tuple[list[Plan], list[int]]:
+    """The compilers start on the first launch while the others are planned, which mostly have the same variants."""
+    service = trial_client.worker.proxy()
     with running_user_code():
-        plans = trial_client.worker.proxy().plan(defers)
-    return plans, trial_client.worker.proxy().owners()
+        plans = service.plan(stop=1, defers=bool(budget))
+        for plan in plans:
+            if not budget and (context.force or not context.store.winners_for(plan.problem, plan.target.gpu)):
+                _compile_ahead(context.pool, plan, 0)
+        return plans + service.plan(start=1, defers=bool(budget)), service.owners()
+
+
+def _compile_ahead(pool: CompilePool, plan: Plan, position: int) -> None:
+    """The compilers work while earlier searches have the GPU. No trial of a function starts without its own answer."""
+    if plan.problem.is_function:
+        pool.submit(plan.candidates[0].tasks, rank=-1)
+    pool.submit(plan.tasks, rank=position)
 
 
 def _complete(plan: Plan, position: int, config: Config, trial_client: GpuClient) -> None:
@@ -97,8 +110,7 @@ def _search_all(
             context.store.touch(winner)
             results[key] = SearchResult.reusing(winner)
         elif not budget:
-            # The compilers work ahead while earlier searches have the GPU.
-            context.pool.submit(launches[0].plan.tasks, rank=launches[0].handle)
+            _compile_ahead(context.pool, *launches[0])
     open_keys = [key for key in groups if key not in results]
     context.progress.expect(_ACTIVITY, len(open_keys))
     at_once = max(1, min(gpus, len(open_keys)))

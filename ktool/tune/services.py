@@ -31,8 +31,11 @@ class TrialService(Protocol):
 
 
 class DeclaredTrialService(TrialService, Protocol):
-    def plan(self, defers: bool = False) -> list[Plan]:
-        """For the JIT, one plan for each declared launch. With `defers`, a function's candidates have no tasks yet."""
+    def plan(self, start: int = 0, stop: int | None = None, *, defers: bool = False) -> list[Plan]:
+        """For the JIT, one plan for each declared launch in that range.
+
+        With `defers`, a function's candidates have no tasks yet.
+        """
 
     def candidates(self, indices: Sequence[int]) -> list[Candidate]:
         """Those of the open launch that were deferred, with their tasks."""

@@ -22,7 +22,7 @@ def edit(path, old, new):
 def first_run(tmp_path_factory):
     ktool = Ktool(tmp_path_factory.mktemp("functions")).pretend()
     shutil.copytree(FUNCTIONS, ktool.folder, dirs_exist_ok=True)
-    return ktool, ktool("autotune", "--json").json
+    return ktool, ktool("autotune", "--json")
 
 
 @pytest.fixture
@@ -44,7 +44,8 @@ def winner_misses(result):
 
 @pytest.mark.slow
 def test_the_fastest_right_config_wins_and_each_wrong_one_says_how(first_run):
-    winners = first_run[1]["winners"]
+    winners = first_run[1].json["winners"]
+    assert "miss" not in first_run[1].err  # as it would if a trial had to compile
     assert [(w["kernel"], w["tuning_key"]["n"], w["config"], w["checked"]) for w in winners] == [
         ("normalise()", n, {"BLOCK": 64, "FLAW": 0}, "reference") for n in (128, 256)
     ]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -218,6 +219,8 @@ class Search:
             binaries = (future.result().binary for future in self._context.pool.submit(plan.candidates[index].tasks))
             return [(binary.key, self._context.store.read_files(binary, assembly=False)) for binary in binaries]
 
+        if self._baseline is not None:  # The worker runs this config as it opens the launch, and would compile it.
+            wait(self._context.pool.submit(plan.candidates[self._baseline].tasks))
         self._trial_client.select(handle, fetch)
 
     def _measure(self, indices: list[int], repeats: int, first: Mapping[int, list[float]]) -> dict[int, list[float]]:

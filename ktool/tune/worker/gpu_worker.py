@@ -68,13 +68,13 @@ class GpuWorker(TrialHost):
         for payload in dict.fromkeys(payloads):
             host_modules.build_launcher(pickle.loads(payload)[0])
 
-    def plan(self, defers: bool = False) -> list[Plan]:
+    def plan(self, start: int = 0, stop: int | None = None, *, defers: bool = False) -> list[Plan]:
         def plan_of(launch: TunableLaunch | DeclaredFunction) -> Plan:
             if isinstance(launch, DeclaredFunction):
                 return launch.plan(self._target, defers=defers)
             return launch.plan(self._target)
 
-        return [plan_of(self._launch_at(position)) for position in range(len(self._makers))]
+        return [plan_of(self._launch_at(position)) for position in range(len(self._makers))[start:stop]]
 
     def candidates(self, indices: Sequence[int]) -> list[Candidate]:
         assert isinstance(self.runner, FunctionRunner)
