@@ -138,6 +138,18 @@ def test_an_operator_that_only_cuda_has_gives_its_fakes_result_or_is_skipped(kto
 
 
 @pytest.mark.slow
+def test_an_operator_may_get_its_fake_after_its_kernel_as_in_the_engines(ktool):
+    body = """
+        library = torch.library.Library("engine", "FRAGMENT")
+        library.define("widen(Tensor x) -> Tensor")
+        library.impl("widen", lambda x: (launch(64), x.repeat(2))[1], "CUDA")
+        library._register_fake("widen", lambda x: x.new_empty(len(x) * 2))
+        launch(len(torch.ops.engine.widen(torch.ones(16, device="cuda"))))
+    """
+    assert blocks(plan(ktool, script(ktool, body), "--tensors", "meta")) == [32, 64]
+
+
+@pytest.mark.slow
 @pytest.mark.recorded_keys
 def test_attention_takes_the_backends_and_the_layouts_that_a_gpu_took(ktool):
     printed = plan(ktool, PROGRAMS / "attention_grid.py", target="h200", code=1).err  # It launches no kernel.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._library.fake_impl import FakeImplHolder
 
 from ktool.compat.no_gpu.cuda_mode import FakeCudaMode
 from ktool.compat.no_gpu.cuda_operators import library_for, operator_named
@@ -41,6 +42,12 @@ def route_custom_ops(cuda_mode: FakeCudaMode, on_replaced_operator: Callable[[],
         if operator not in routed or key not in cuda_mode.dispatch_keys:
             original(library, name, function, dispatch_key, **options | {"allow_override": True})
         return None
+
+    @wrap(FakeImplHolder, "register")
+    def register_fake(original: Any, holder: Any, *args: Any, **options: Any) -> Any:
+        # With meta tensors, torch would mistake the routing for a fake that the operator already has.
+        is_routed = tuple(holder.qualname.split("::")) in routed
+        return original(holder, *args, **options | ({"allow_override": True} if is_routed else {}))
 
 
 def _dispatcher(cuda_mode: FakeCudaMode, operator: tuple[str, str], by_key: dict[str, Any]) -> Callable[..., Any]:
