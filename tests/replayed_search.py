@@ -32,6 +32,7 @@ class Replay:
         self.wrong, self.stop_after, self.fails_later = wrong, stop_after, fails_later
         self.checked, self.launches, self.compiled, self.same_code = [], 0, set(), same_code or {}
         self.unusable = {index for index, times in enumerate(samples) if not times}
+        self.steps_done = self.steps_expected = 0
 
     def select(self, launch, fetch):
         self.launch = launch
@@ -67,9 +68,11 @@ class Replay:
         verdict = Verdict("unusable", "too large") if index in self.unusable else None
         return Binary(task.variant, task.config, verdict, files={"cubin": str(self.same_code.get(index, index))})
 
-    def expect(self, activity, steps): ...
+    def expect(self, activity, steps):
+        self.steps_expected += steps
 
-    def advance(self, activity, steps=1): ...
+    def advance(self, activity, steps=1):
+        self.steps_done += steps
 
     def detail(self, message): ...
 

@@ -9,7 +9,8 @@ _Step = TypeVar("_Step")
 class Progress(Protocol):
     """May be called from any thread."""
 
-    def expect(self, activity: str, steps: int) -> None: ...
+    def expect(self, activity: str, steps: int) -> None:
+        """A negative number takes back steps that will not be done after all."""
 
     def advance(self, activity: str, steps: int = 1) -> None: ...
 

@@ -135,6 +135,11 @@ def test_a_spent_budget_gives_a_checked_winner_that_a_later_search_improves_on(t
     assert (len(replay.checked), whole.winner.config) == (len(samples) - 3, {"BLOCK": best_of(samples)})
 
 
+def test_the_progress_leaves_out_configs_that_a_budget_skipped(tmp_path):
+    _, replay = search(tmp_path, [[10.0]] * 100, budget=Budget(share=0.1))
+    assert (replay.steps_done, replay.steps_expected) == (10, 10)
+
+
 def test_a_config_with_two_speeds_is_judged_by_both():
     assert raced([[87.0, 87.0, 100.0] * 20, [89.0] * 60]) == 1
 

@@ -165,7 +165,7 @@ class Search:
                 progress.detail(f"trial: {self._launches[position].plan.title} [{candidate.name}]: {outcome}")
             progress.advance(_ACTIVITY)
             left -= 1
-        progress.advance(_ACTIVITY, left)
+        progress.expect(_ACTIVITY, -left)  # The budget ended before these were tried.
 
     def _arrivals(self, position: int, indices: list[int]) -> Iterator[Arrival]:
         candidates = self._launches[position].plan.candidates
